@@ -16,6 +16,9 @@ Severity = Literal["error", "warning", "note"]
 
 
 Code = Literal[
+    # init
+    "init-guessed",
+    "init-unknown",
     # plan
     "target-unsupported",
     "target-conflict",
@@ -51,6 +54,8 @@ Code = Literal[
     "torch-build-wrong",
     "load-failed",
     "not-loaded",
+    "targets-ignored",
+    "targets-supplied",
     # recipe
     "image-unavailable",
     # audit

@@ -114,7 +114,7 @@ class PackageBuild:
         names = PackageNames(distro, table.names)
         groups = []
         if backends.get(self.cell.backend).has_gpu and not mounts_toolkit(self.cell):
-            groups.append(names.toolkit(self.cell.backend, self.cell.settings.libraries))
+            groups.append(names.toolkit(self.cell.backend, self.cell.build_libraries))
         if self.uses_hipblaslt:
             groups.append(names("hipblaslt"))
         requirements = [*package.build_requires, *package.dependencies, *package.test_requires]

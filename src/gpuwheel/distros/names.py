@@ -21,7 +21,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 # These entries of `libraries` have no package of their own.
-_LIBRARIES_IN_THE_RUNTIME = ("runtime", "rtc", "jitlink")
+_LIBRARIES_IN_THE_RUNTIME = (
+    *("runtime", "rtc", "jitlink"),
+    *("cuxxfilt", "nvml", "opencl", "profiler", "sanitizer"),
+)
 # Markers are evaluated for a typical distro, so that a recipe is the same on every machine.
 _MARKER_ENVIRONMENT = {
     "extra": "",

@@ -9,11 +9,13 @@ from gpuwheel import backends
 from gpuwheel.backends import pytorch
 from gpuwheel.backends.base.rules import LtMode
 from gpuwheel.backends.base.targets import Gpu, Target
+from gpuwheel.backends.cuda.tables import toolkit_parts
 from gpuwheel.core.compilers import Compiler
 from gpuwheel.core.errors import Location
 from gpuwheel.core.platforms import Arch, Os
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix.schema import Settings
+from gpuwheel.matrix.values import ALL_LIBRARIES
 
 _LT_LABELS: dict[LtMode, str] = {"off": "nolt", "link": "ltlink"}
 _NOT_ALLOWED_IN_LABEL = re.compile(r"[^a-z0-9.]")
@@ -179,8 +181,20 @@ class Cell(Point):
 
     @property
     def listed_libraries(self) -> tuple[str, ...]:
-        """The `libraries` that the matrix itself lists. The default is only for compiling."""
-        return self.settings.libraries if "libraries" in self.settings.model_fields_set else ()
+        """The `libraries` that the matrix names. The default and "all" are only for compiling."""
+        if "libraries" not in self.settings.model_fields_set:
+            return ()
+        return tuple(name for name in self.settings.libraries if name != ALL_LIBRARIES)
+
+    @property
+    def build_libraries(self) -> tuple[str, ...]:
+        """The libraries that the build is given, with "all" written out."""
+        names = set(self.settings.libraries)
+        if ALL_LIBRARIES in names:
+            cuda_version = self.version if self.keys["cuda"] else None
+            names.remove(ALL_LIBRARIES)
+            names.update(toolkit_parts(cuda_version, self.os))
+        return tuple(sorted(names))
 
     def summary(self) -> dict[str, Any]:
         """Describe the cell as JSON output, build records and smoke tests see it."""

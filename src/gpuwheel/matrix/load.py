@@ -115,17 +115,51 @@ class Matrix:
                 raise self._no_project_error(f"project.path: {directory} is not a directory")
             return directory
 
-        for directory in (matrix_directory, *matrix_directory.parents):
-            if is_python_project(directory):
-                return directory
+        kinds_of_project = [is_python_project, is_cmake_project]
+        if cell.settings.artifact == "archive":
+            kinds_of_project = [is_cmake_project]
+        for is_project in kinds_of_project:
+            for directory in (matrix_directory, *matrix_directory.parents):
+                if is_project(directory):
+                    return directory
         return matrix_directory
 
-    def project_dir(self, cell: Cell) -> Path:
-        """Return the directory of the cell's sources, which must be a Python project."""
+    def source_root(self, cell: Cell) -> Path:
+        """Return the directory that is copied for a build: the project's, or one above it."""
+        project = self.source_dir(cell)
+        if cell.settings.source_root is None:
+            return project
+        root = (self.path.resolve().parent / cell.settings.source_root.replace("\\", "/")).resolve()
+        if not project.is_relative_to(root):
+            raise InputError(
+                f"project.source-root: {root} does not contain the project, which is in {project}",
+                tip="Write it relative to the matrix, as `path` is.",
+                where=Location(self.path),
+            )
+        return root
+
+    def builds_archive(self, cell: Cell) -> bool:
+        """Say whether the cell gives an archive of CMake's install tree, in place of a wheel."""
+        if cell.settings.artifact:
+            return cell.settings.artifact == "archive"
         directory = self.source_dir(cell)
-        if is_python_project(directory):
+        return is_cmake_project(directory) and not is_python_project(directory)
+
+    def project_dir(self, cell: Cell) -> Path:
+        """Return the directory of the cell's sources, which must be a project that can be built."""
+        directory = self.source_dir(cell)
+        match cell.settings.artifact:
+            case "archive":
+                is_project = is_cmake_project(directory)
+                problem = f"{directory} holds no CMakeLists.txt"
+            case "wheel":
+                is_project = is_python_project(directory)
+                problem = f"{directory} holds no pyproject.toml or setup.py"
+            case _:
+                is_project = is_python_project(directory) or is_cmake_project(directory)
+                problem = f"{directory} holds no pyproject.toml or setup.py, and no CMakeLists.txt"
+        if is_project:
             return directory
-        problem = f"{directory} holds no pyproject.toml or setup.py"
         if not cell.settings.path:
             problem += ", nor does any directory above it"
         raise self._no_project_error(problem)
@@ -137,6 +171,10 @@ class Matrix:
 
 def is_python_project(directory: Path) -> bool:
     return (directory / "pyproject.toml").is_file() or (directory / "setup.py").is_file()
+
+
+def is_cmake_project(directory: Path) -> bool:
+    return (directory / "CMakeLists.txt").is_file()
 
 
 def find_matrix(directory: Path = Path()) -> Path | None:

@@ -68,13 +68,26 @@ def _key_error(key: str, text: str, tip: str = "") -> PydanticCustomError:
     return PydanticCustomError("input", "{text}", {"text": text, "tip": tip, "key": key})
 
 
+class Download(MatrixTable):
+    """A file that the build would download. gpuwheel fetches it beforehand, and checks its hash."""
+
+    url: values.DownloadUrl
+    """Where the file is. A build that asks for this URL is given the file."""
+    sha256: values.Sha256
+    """The file's SHA-256."""
+    into: values.InnerPath | None = None
+    """A place in the project's copy to put it. An archive is unpacked there."""
+
+
 class ProjectTable(MatrixTable):
     """What to build, how to build it, and how to test the result."""
 
     libraries: values.Libraries = ("blas",)
     """The toolkit libraries to build against: blas, sparse, fft, rand, solver, rtc, jitlink,
-    cub, cudnn, nccl, nvtx, cupti, cufile, npp, nvjpeg or nvfatbin. The wheel requires those that
-    you list here, but not the default."""
+    cub, cudnn, nccl, nvtx, cupti, cufile, npp, nvjpeg, nvfatbin, profiler, nvml, opencl, cuxxfilt,
+    sanitizer, or "all" for the whole toolkit. The wheel requires those that you name here."""
+    conda: values.Texts = ()
+    """Further packages of conda-forge, as in "rust". They are locked with the toolchain."""
     build_requires: values.Texts = ()
     """Python build requirements to add to those in pyproject.toml."""
     index: values.Texts = ()
@@ -99,6 +112,16 @@ class ProjectTable(MatrixTable):
     """CMake cache variables, which the build gets in CMAKE_ARGS."""
     env: values.EnvVariables = {}
     """Environment variables for the build."""
+    config_settings: values.ConfigSettings = {}
+    """Settings for the build back end, as `python -m build -C` takes them."""
+    force_targets: values.Switch = False
+    """Whether to replace the targets that the project gives its device compiler by the cell's."""
+    device_code: values.Switch = True
+    """Set this to false if the project has no device code, because it only calls the vendor's
+    libraries or compiles its kernels at run time."""
+    downloads: dict[str, Download] = {}
+    """The files that the build would download, each under a name of your choice. CMake's
+    FetchContent gets the archive that has its dependency's name."""
     pass_env: values.VariableNames = ()
     """Variables to pass from your environment to the build. Their values are hidden in logs."""
     defines: values.Defines = {}
@@ -118,7 +141,13 @@ class ProjectTable(MatrixTable):
     """Whether the smoke tests need the compilers, as for a library that compiles at run time."""
     path: values.Text | None = None
     """The project's directory, relative to this file. By default it is the nearest one, at or above
-    this file, that has a pyproject.toml or setup.py."""
+    this file, that has a pyproject.toml or setup.py, or else a CMakeLists.txt."""
+    source_root: values.Text | None = None
+    """The directory to copy for a build, relative to this file, if the project uses files above its
+    own directory."""
+    artifact: values.ArtifactForm | None = None
+    """What to build: a "wheel", or an "archive" of what CMake installs. The default is a wheel if
+    the project has a pyproject.toml or setup.py."""
 
 
 class WheelTable(MatrixTable):

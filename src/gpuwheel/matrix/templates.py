@@ -15,7 +15,7 @@ from gpuwheel.backends.base.targets import UnspellableError
 from gpuwheel.core.errors import InputError, did_you_mean
 from gpuwheel.matrix.cell import Point
 from gpuwheel.matrix.schema import DEFAULT_LABEL, Settings
-from gpuwheel.matrix.values import LOCAL_VERSION, parse_requirement
+from gpuwheel.matrix.values import LOCAL_VERSION, check_conda_spec, parse_requirement
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # and a command can read the build's environment variables instead.
 _TEMPLATED_TABLES = ("cmake", "env", "defines", "smoke_env")
 _REQUIREMENT_LISTS = ("build_requires", "smoke_requires", "requires")
-_TEMPLATED_LISTS = (*_REQUIREMENT_LISTS, "index", "smoke_args")
+_TEMPLATED_LISTS = (*_REQUIREMENT_LISTS, "conda", "index", "smoke_args")
 
 _JINJA_TAG = re.compile(r"\{[{%]")
 _UNKNOWN_DIALECT = re.compile(r"Dialects object' has no attribute '(\w+)'")
@@ -94,7 +94,11 @@ class Renderer:
         for setting in _TEMPLATED_LISTS:
             sources = getattr(written, setting)
             if sources:  # Otherwise it stays unset, which for `requires` differs from empty.
-                rendered[setting] = self._render_list(setting, sources)
+                rendered[setting] = self._render_list(sources, setting)
+        rendered["config_settings"] = {
+            name: self._render_list(sources, "config_settings", name)
+            for name, sources in written.config_settings.items()
+        }
         rendered["label"] = self._render_label(written.label)
         return written.model_copy(update=rendered)
 
@@ -128,16 +132,18 @@ class Renderer:
     def _render_table(self, setting: str, sources: Mapping[str, str]) -> dict[str, str]:
         return {name: self.text(source, setting, name) for name, source in sources.items()}
 
-    def _render_list(self, setting: str, sources: tuple[str, ...]) -> tuple[str, ...]:
+    def _render_list(self, sources: tuple[str, ...], *key: str) -> tuple[str, ...]:
         """Render each item, and drop those that come out empty."""
-        rendered = [self.text(source, setting) for source in sources]
+        rendered = [self.text(source, *key) for source in sources]
         items = tuple(item for item in rendered if item)
-        if setting in _REQUIREMENT_LISTS:
-            try:
-                for item in items:
+        try:
+            for item in items:
+                if key[0] in _REQUIREMENT_LISTS:
                     parse_requirement(item)
-            except InputError as error:
-                raise TemplateError(str(error), key=(setting,)) from None
+                elif key[0] == "conda":
+                    check_conda_spec(item)
+        except InputError as error:
+            raise TemplateError(str(error), key=key, tip=error.tip) from None
         return items
 
     def _render_label(self, source: str) -> str:

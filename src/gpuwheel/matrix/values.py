@@ -40,6 +40,9 @@ JsonSchema = dict[str, Any]
 LOCAL_VERSION = re.compile(r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*")
 """What PEP 440 allows after the + of a version."""
 
+ALL_LIBRARIES = "all"
+"""The entry of `libraries` that stands for every part of the toolkit."""
+
 _ARCH_ALIASES = {"amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 _SWITCH_WORDS = {"on": True, "true": True, "yes": True, "off": False, "false": False, "no": False}
 _OLDEST_PYTHON_MINOR = 9
@@ -234,7 +237,7 @@ def _parse_libraries(value: object) -> tuple[str, ...]:
             neutral_names[stem.lower()] = name
     neutral_names |= {"miopen": "cudnn", "rccl": "nccl", "roctx": "nvtx"}
 
-    parse_name = choice_parser(cuda_libraries(), "a toolkit library")
+    parse_name = choice_parser([*cuda_libraries(), ALL_LIBRARIES], "a toolkit library")
     words = re.findall(r"[^;,\s]+", _join_list(value).lower())
     return tuple(sorted({parse_name(neutral_names.get(word, word)) for word in words}))
 
@@ -246,6 +249,49 @@ def _parse_library_pattern(value: object) -> str:
         tip = 'Write it without a directory, as in "libmpi.so*" or "msmpi.dll".'
         raise InputError(f"'{text}' is not a pattern for a library's file name", tip=tip)
     return text
+
+
+def _parse_config_settings(value: object) -> dict[str, tuple[str, ...]]:
+    """Read the settings for a build back end, each of which has one value or several.
+
+    TOML makes nested tables of a name such as cmake.define.X unless it is quoted, so those are
+    joined again.
+    """
+    settings = {}
+    for name, item in parse_table(value).items():
+        if not re.fullmatch(r"[^=\s\0]+", name):
+            raise InputError(f"'{name}' cannot name a setting", tip="Leave out spaces and =.")
+        if isinstance(item, dict):
+            for inner_name, texts in _parse_config_settings(item).items():
+                settings[f"{name}.{inner_name}"] = texts
+        else:
+            words = [
+                str(word).lower() if isinstance(word, bool) else word for word in as_list(item)
+            ]
+            settings[name] = tuple(parse_text(word) for word in words)
+    return settings
+
+
+def check_conda_spec(text: str) -> None:
+    """Refuse a spec that is not a package's name with optional bounds, as one with a channel is."""
+    if not re.fullmatch(r"\w[\w.-]*([ =<>!~][\w .*,|=<>!~+]*)?", text, re.ASCII):
+        tip = 'Name a package of conda-forge, as in "rust" or "libboost-devel >=1.84".'
+        raise InputError(f"'{text}' is not a conda package", tip=tip)
+
+
+def _parse_download_url(value: object) -> str:
+    url = parse_text(value).strip()
+    if not re.fullmatch(r"(https?://[^\s/]+|file://)/\S*", url):
+        raise InputError(f"'{url}' is not a URL", tip="Start it with https://, http:// or file://.")
+    return url
+
+
+def _parse_sha256(value: object) -> str:
+    digest = _parse_word(value).removeprefix("sha256:").removeprefix("sha256=")
+    if not re.fullmatch(r"[0-9a-f]{64}", digest):
+        tip = "Write the 64 digits that `sha256sum FILE` prints."
+        raise InputError(f"'{value}' is not a SHA-256", tip=tip)
+    return digest
 
 
 def parse_requirement(text: str) -> Requirement:
@@ -426,6 +472,9 @@ PythonTag = Annotated[str, _one_of(["py3-none"], "a tag that a wheel can be give
 FindingCode = Annotated[Code, _one_of(CODES, "a finding code")]
 WaiverReason = Annotated[str, ParsedBy(_parse_waiver_reason, _STRING)]
 Category = Annotated[str, ParsedBy(_parse_category, _STRING)]
+DownloadUrl = Annotated[str, ParsedBy(_parse_download_url, _STRING)]
+Sha256 = Annotated[str, ParsedBy(_parse_sha256, _STRING)]
+ArtifactForm = Annotated[str, _one_of(["wheel", "archive"], "a kind of artifact")]
 
 # Lists.
 Texts = Annotated[tuple[str, ...], list_of(parse_text)]
@@ -450,6 +499,9 @@ TestOn = Annotated[str | tuple[Gpu, ...], ParsedBy(_parse_test_on, one_or_many(_
 CmakeVariables = Annotated[dict[str, str], _variables(true="ON", false="OFF")]
 EnvVariables = Annotated[dict[str, str], _variables(true="1", false="0")]
 Defines = Annotated[dict[str, str], _variables(true="1", false="")]
+ConfigSettings = Annotated[
+    dict[str, tuple[str, ...]], ParsedBy(_parse_config_settings, {"type": "object"})
+]
 Runners = Annotated[
     dict[str, tuple[str, ...]], ParsedBy(_parse_runners, _table_of(one_or_many(_STRING)))
 ]

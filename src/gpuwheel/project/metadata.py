@@ -7,7 +7,6 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from gpuwheel.core.files import read_text
 from gpuwheel.project.pyproject import Pyproject, read_pyproject
 
 # PEP 517 front ends assume this of a project that lists no build requirements.
@@ -36,7 +35,8 @@ def read_metadata(directory: Path) -> BuildMetadata:
 def build_metadata(pyproject: Pyproject) -> BuildMetadata:
     """Collect the build requirements from a pyproject.toml and the setup.py beside it."""
     setup_path = pyproject.path.with_name("setup.py")
-    setup_py = read_text(setup_path) if setup_path.exists() else ""
+    # It is searched as bytes, since its coding line may name any encoding that ASCII is part of.
+    setup_py = setup_path.read_bytes() if setup_path.exists() else b""
 
     with pyproject.reporting_bad_values():
         requires = list(pyproject.table("build-system").get("requires", _DEFAULT_BUILD_REQUIRES))
@@ -46,12 +46,12 @@ def build_metadata(pyproject: Pyproject) -> BuildMetadata:
         version_provider = pyproject.table("tool", "scikit-build", "metadata").get("version")
         if "setuptools_scm" in str(version_provider):
             requires.append("setuptools-scm")
-        if "use_scm_version" in setup_py:
+        if b"use_scm_version" in setup_py:
             requires.append("setuptools-scm")
 
         has_git_plugin = any(_GIT_VERSION_PLUGIN.search(text) for text in requires)
         return BuildMetadata(
             build_requires=tuple(Requirement(text) for text in requires),
             requires_python=SpecifierSet(pyproject.table("project").get("requires-python", "")),
-            version_from_git=has_git_plugin or "versioneer" in setup_py,
+            version_from_git=has_git_plugin or b"versioneer" in setup_py,
         )

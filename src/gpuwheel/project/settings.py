@@ -8,6 +8,7 @@ from gpuwheel.matrix.cell import Cell
 SETTINGS_THAT_CHANGE_NO_BYTE = frozenset(
     {
         "defines",
+        "device_code",
         "git",
         "max_size",
         "memory_per_job",
@@ -35,7 +36,7 @@ def build_settings(cell: Cell) -> dict[str, object]:
     values["cmake"] = list(settings.cmake.items())
     # Naming the default platform is not the same as leaving it out. See `repair._platform_tag`.
     values["platform"] = [settings.platform, "platform" in settings.model_fields_set]
-    # The records of builds from before this key existed do not have it.
-    if not settings.exclude:
-        del values["exclude"]
+    values["downloads"] = {name: file.model_dump() for name, file in settings.downloads.items()}
+    # One copy may hold several projects, so its files alone do not say which of them was built.
+    values["source-root"] = [settings.source_root, settings.path] if settings.source_root else None
     return values

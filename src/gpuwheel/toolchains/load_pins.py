@@ -42,7 +42,7 @@ def request_for_loading(cell: Cell, request: ToolchainRequest, project: Path) ->
     libraries = []
     # `requires` replaces the vendor's wheels, and PyTorch pins their versions.
     if cell.version and cell.settings.requires is None and not cell.torch:
-        libraries = ["runtime", *cell.settings.libraries]
+        libraries = ["runtime", *cell.build_libraries]
     return LoadRequest(
         requirement_sets=frozenset({_lockable(stated)} - {()}),
         libraries=frozenset(libraries),

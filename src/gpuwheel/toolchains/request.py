@@ -132,7 +132,7 @@ def request_for(cell: Cell, project: BuildMetadata) -> ToolchainRequest:
 
     requirements = _project_requirements(cell, project)
     with_torch = names_torch(requirements)
-    libraries = set(cell.settings.libraries)
+    libraries = set(cell.build_libraries)
     if with_torch:
         libraries.update(pytorch.TOOLKIT_LIBRARIES)
     order = CompilerOrder(
@@ -145,7 +145,7 @@ def request_for(cell: Cell, project: BuildMetadata) -> ToolchainRequest:
     compilers = choice.provider.packages(order)
     requirements += [Requirement(text) for text in compilers.requirements]
 
-    specs = list(compilers.specs)
+    specs = [*compilers.specs, *cell.settings.conda]
     sections = list(compilers.sections)
     traits = choice.provider.traits
     if is_windows_cross:

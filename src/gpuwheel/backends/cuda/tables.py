@@ -145,6 +145,7 @@ class CudaLibrary:
     numbers: dict[int, int]
     majors: tuple[int, ...]
     is_separate: bool
+    first_release: Version | None
     first_number: int
     fixed_number: int | None
     is_linux_only: bool
@@ -209,6 +210,7 @@ def all_libraries() -> dict[str, CudaLibrary]:
             numbers={int(major): number for major, number in row.get("numbers", {}).items()},
             majors=tuple(range(first, last + 1)),
             is_separate=row.get("separate", False),
+            first_release=Version(row["first-release"]) if "first-release" in row else None,
             first_number=row.get("first-number", 0),
             fixed_number=row.get("fixed-number"),
             is_linux_only=row.get("linux-only", False),
@@ -221,6 +223,17 @@ def all_libraries() -> dict[str, CudaLibrary]:
 def cuda_libraries() -> dict[str, CudaLibrary]:
     """Return the libraries that a toolchain can have, by their names in `[project] libraries`."""
     return {name: library for name, library in all_libraries().items() if library.conda}
+
+
+def toolkit_parts(version: Version | None, os: Os) -> list[str]:
+    """Name the libraries that NVIDIA's installer has, which leaves out cuDNN and its like."""
+    names = []
+    for name, library in cuda_libraries().items():
+        is_too_new = version and library.first_release and version < library.first_release
+        is_for_other_os = library.is_linux_only and os != "linux"
+        if not (library.is_separate or is_too_new or is_for_other_os):
+            names.append(name)
+    return names
 
 
 @functools.lru_cache(maxsize=4096)

@@ -26,6 +26,7 @@ _DEBIAN_PACKAGES = {
     "nvtx": ("libroctx-dev",),
     # These are NVIDIA's alone.
     **dict.fromkeys(["cufile", "cupti", "npp", "nvfatbin", "nvjpeg"], ()),
+    **dict.fromkeys(["cuxxfilt", "nvml", "opencl", "profiler", "sanitizer"], ()),
 }
 
 

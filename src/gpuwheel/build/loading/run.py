@@ -119,7 +119,7 @@ class _WheelLoad:
         names = self._required_names - self._installation.packages.keys()
         if cell.version:
             wheels = backends.get(cell.backend).build.vendor_wheels(
-                cell.version, named=cell.settings.libraries, linked=()
+                cell.version, named=cell.build_libraries, linked=()
             )
             names -= {_name_of(Requirement(wheel.requirement)) for wheel in wheels}
         return names

@@ -44,7 +44,7 @@ def _has_device_code(context: AuditContext) -> bool:
 def _why_no_code_is_needed(context: AuditContext) -> str:
     """Say why the lack of device code may be no fault. A label or a cell excuses less."""
     if context.cell:
-        return ""
+        return "" if context.cell.settings.device_code else "the matrix says `device-code = false`"
     contents = context.contents
     labelled = labelled_toolkit(contents)
     if labelled:
