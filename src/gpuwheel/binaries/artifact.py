@@ -28,7 +28,7 @@ from gpuwheel.core.files import sha256_of
 logger = logging.getLogger(__name__)
 
 STAMP_NAME = "gpuwheel.json"
-"""The file in a wheel's .dist-info directory in which gpuwheel records how it built the wheel."""
+"""The file that says how gpuwheel built a wheel, in its .dist-info, or an archive, at its top."""
 _STAMP_PATH = re.compile(rf"[^/]+\.dist-info/{re.escape(STAMP_NAME)}")
 _LARGEST_STAMP = limits.MIB
 _MOST_METADATA_BYTES = limits.MIB
@@ -57,7 +57,11 @@ def find_artifacts(path: Path) -> list[Path]:
         return [path]
     packages = []
     for candidate in itertools.chain(path.glob("*"), path.glob("*/*")):
-        if candidate.suffix not in _PACKAGE_SUFFIXES or not candidate.is_file():
+        # A source archive is no artifact. One of gpuwheel's lies beside its build record.
+        is_archive = (
+            candidate.name.endswith(".tar.gz") and candidate.with_name("build.json").exists()
+        )
+        if not (is_archive or candidate.suffix in _PACKAGE_SUFFIXES) or not candidate.is_file():
             continue
         if candidate.name.startswith("._"):
             logger.debug("Skipping %s, in which macOS keeps another file's attributes", candidate)
@@ -129,14 +133,25 @@ def members_of(path: Path) -> Iterator[ArchiveMember]:
 
 
 def read_stamp(path: Path) -> dict[str, Any] | None:
-    """Return what gpuwheel recorded in a wheel that it built, without reading the rest."""
+    """Return what gpuwheel recorded in a wheel or an archive, without reading the rest."""
     with _errors_located_at(path):
+        if path.name.endswith(".tar.gz") and path.is_file():
+            return _stamp_of_archive(path)
         if path.suffix != ".whl" or not path.is_file():
             return None
         for member in zip.zip_members(path):
             if member.open and _STAMP_PATH.fullmatch(member.name):
                 return _parse_stamp(streams.ChunkReader(member.open()).read(_LARGEST_STAMP))
         return None
+
+
+def _stamp_of_archive(path: Path) -> dict[str, Any] | None:
+    """Read an archive's first file, if that is a stamp."""
+    for member in members_of(path):
+        if member.open and member.name.partition("/")[2] == STAMP_NAME:
+            return _parse_stamp(streams.ChunkReader(member.open()).read(_LARGEST_STAMP))
+        break
+    return None
 
 
 def _parse_stamp(data: bytes) -> dict[str, Any]:
@@ -207,6 +222,7 @@ class _ArtifactReader:
             self._keep(read_library(name, file_format, whole, self._texts))
         elif tar.is_tar(whole):
             self._read_in_order(tar.tar_members(whole))
+            self._stamp = self._stamp or read_stamp(self._path)
             return "conda" if _CONDA_INDEX in self._file_names else "archive"
         else:
             raise CorruptError("it is no wheel or other package, archive, library or device code")

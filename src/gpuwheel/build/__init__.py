@@ -7,11 +7,15 @@ one cell. The other modules each serve one of their steps:
     scheduling, budget          which cell runs when, and with how many jobs
     context, steps, results     what a cell's build is given, its steps, and what it returns
     inputs, cache_entries       the cache of finished wheels and sdists
+    shim                        what every call of a compiler passes through
+    downloads, pretended_gpus   what a build gets in place of a network and a GPU
     compile_cache               the cache of object files, through sccache
     workspace, variables        the directories and the environment that a build sees
     engines                     who drives the build: `local`, or `cibuildwheel`
     repair, finishing, rpaths   from the wheel that was built to the wheel that is released
     loading                     the real load of the wheel, with which a build ends
-    diagnosis                   the log, and the cause of a failure
+    install_tree                the same for a CMake project, which gives an archive
+    diagnosis, remedies         the log, the cause of a failure, and what may mend it
+    aftermath, shell            what a failed build leaves, and a shell in which to look at it
     sdist, bundling, merging    the artifacts that belong to no single cell
 """

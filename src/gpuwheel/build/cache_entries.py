@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 _MANIFEST = "entry.json"
 _LOG = "log"
+_COMPILER_CALLS = "compiler-calls"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class CachedFile:
     def log(self) -> Path:
         """The log of the build that made it."""
         return self.path.with_name(_LOG)
+
+    @property
+    def compiler_calls(self) -> Path:
+        """The record of that build's compiler calls. An sdist has none."""
+        return self.path.with_name(_COMPILER_CALLS)
 
 
 @dataclass(frozen=True)
@@ -58,13 +64,17 @@ class CacheEntry:
         mark_used(self.directory)
         return CachedFile(self.directory / manifest["product"], manifest["toolchain"])
 
-    def put(self, file: Path, toolchain_facts: dict[str, str], log: Path) -> CachedFile:
-        """Move a file's whole directory into the cache, with a copy of the build's log.
+    def put(
+        self, file: Path, toolchain_facts: dict[str, str], log: Path, calls: Path | None = None
+    ) -> CachedFile:
+        """Move a file's whole directory into the cache, with copies of the build's log and calls.
 
         The directory is renamed, so it must already be on the cache's file system.
         """
         staging = file.parent
         shutil.copyfile(log, staging / _LOG)
+        if calls:
+            shutil.copyfile(calls, staging / _COMPILER_CALLS)
         hashes = {path.name: sha256_of(path) for path in staging.iterdir()}
         manifest = {"product": file.name, "toolchain": toolchain_facts, "files": hashes}
         (staging / _MANIFEST).write_text(json.dumps(manifest))

@@ -1,23 +1,31 @@
-"""Build the wheel of one cell. `build_cell` shows every step, in order."""
+"""Build the wheel or the archive of one cell. `build_cell` shows every step, in order."""
 
 import contextlib
 import logging
 import shutil
 import time
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from gpuwheel.build import steps
+from gpuwheel.build.aftermath import keep_trees, kept_directory
 from gpuwheel.build.cache_entries import CachedFile, CacheEntry
 from gpuwheel.build.compile_cache.sccache import with_sccache
 from gpuwheel.build.compile_cache.server import ObjectServer
 from gpuwheel.build.context import CellBuild
-from gpuwheel.build.diagnosis import OutOfMemoryError
+from gpuwheel.build.diagnosis import BuildStoppedError, OutOfMemoryError
+from gpuwheel.build.remedies import find_remedy
 from gpuwheel.build.repair import repair_command
 from gpuwheel.build.results import BuildStatus, CellResult, record_failed_build
 from gpuwheel.build.scheduling import Retry
+from gpuwheel.build.shim.calls import read_calls
+from gpuwheel.build.shim.rules import check_calls, why_no_device_code
+from gpuwheel.build.workspace import Workspace
 from gpuwheel.core import memo
 from gpuwheel.core.cache import scratch_directory
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.files import remove_tree
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
 from gpuwheel.wheelhouse.admission import Admission, Candidate, admit
@@ -32,9 +40,6 @@ def build_cell(build: CellBuild, jobs: int) -> CellResult:
     A wheel that fails its audit or its load gives a failed result, and a build that fails raises.
     The caller must hold the cell directory's lock, as `attempt_cell` does.
     """
-    # A run that has nothing to build need not import the readers and writers of binaries.
-    from gpuwheel.build.finishing import finish_wheel
-
     if result := _find_in_wheelhouse(build):
         return result
 
@@ -53,16 +58,22 @@ def build_cell(build: CellBuild, jobs: int) -> CellResult:
             with steps.open_workspace(build, jobs, log) as workspace:
                 build.source.copy_to(workspace.project)
                 toolchain_facts = steps.probe_toolchain(build, workspace)
-
-                repair = repair_command(build.cell, build.toolchain)
-                with with_sccache(workspace, object_server, entry.key) as cached:
-                    build.engine.build_wheel(cached, repair)
-
-                build.report_step("finishing")
-                finished = finish_wheel(workspace, build.cell)
-                body = entry.put(finished, toolchain_facts, build.directory.log)
+                with _keeping_trees(build, workspace) as watched:
+                    with (
+                        steps.saving_logs(build, watched),
+                        with_sccache(watched, object_server, entry.key) as cached,
+                        steps.equipped(build, cached) as ready,
+                        steps.watching_compilers(build, ready),
+                    ):
+                        _compile(build, ready)
+                    build.report_step("finishing")
+                    finished = _finish(build, workspace)
+                directory = build.directory
+                body = entry.put(finished, toolchain_facts, directory.log, directory.compiler_calls)
 
         admission = _stamp_and_admit(build, body)
+        if admission.accepted:
+            remove_tree(kept_directory(build.matrix, build.cell))
 
     return replace(
         _result_of(build, admission, "built"),
@@ -93,9 +104,15 @@ def attempt_cell(build: CellBuild, jobs: int, retry: Retry | None) -> CellResult
                 return Retry(jobs=max(1, jobs // 2), seconds_spent=time.monotonic() - start)
             last_error = GpuwheelError(f"a compiler ran out of memory, even on its own: {error}")
             result = record_failed_build(build.cell, build.directory, last_error)
+        except BuildStoppedError as error:
+            error.tip = find_remedy(build, str(error))
+            result = record_failed_build(build.cell, build.directory, error)
         except (GpuwheelError, OSError) as error:
             result = record_failed_build(build.cell, build.directory, error)
 
+    kept = kept_directory(build.matrix, build.cell)
+    if build.options.keep and kept.exists():
+        result = replace(result, kept=kept)
     if retry:
         message = (
             "A compiler was killed, most likely for memory, so the cell was tried again alone "
@@ -138,6 +155,38 @@ def reuse_cell(build: CellBuild) -> CellResult | None:
     return replace(result, seconds=time.monotonic() - start)
 
 
+def _compile(build: CellBuild, workspace: Workspace) -> None:
+    """Have the engine leave a repaired wheel or an install tree in the workspace's `output`."""
+    if build.kind is ArtifactKind.ARCHIVE:
+        from gpuwheel.build.install_tree import cmake_commands  # It imports the readers.
+
+        build.engine.run_commands(workspace, cmake_commands(workspace))
+    else:
+        build.engine.build_wheel(workspace, repair_command(build.cell, build.toolchain))
+
+
+def _finish(build: CellBuild, workspace: Workspace) -> Path:
+    """Turn what the engine has left into the body of the artifact."""
+    # A run that has nothing to build need not import the readers and writers of binaries.
+    from gpuwheel.build.finishing import finish_wheel
+    from gpuwheel.build.install_tree import finish_archive
+
+    finish = finish_archive if build.kind is ArtifactKind.ARCHIVE else finish_wheel
+    return finish(workspace, build.cell)
+
+
+@contextlib.contextmanager
+def _keeping_trees(build: CellBuild, workspace: Workspace) -> Iterator[Workspace]:
+    """With --keep, save the build's trees however the block ends, since the audit may yet fail."""
+    destination = kept_directory(build.matrix, build.cell)
+    remove_tree(destination)
+    try:
+        yield replace(workspace, wants_trees=build.options.keep)
+    finally:
+        if build.options.keep:
+            keep_trees(workspace, destination)
+
+
 def _find_in_wheelhouse(build: CellBuild) -> CellResult | None:
     """Keep the wheel in the wheelhouse if it is, byte for byte, what this build would put there."""
     if not build.may_reuse or not build.directory.log.exists():
@@ -152,11 +201,17 @@ def _find_in_wheelhouse(build: CellBuild) -> CellResult | None:
 
 def _restore_from_cache(build: CellBuild, entry: CacheEntry) -> CellResult | None:
     """Stamp and admit the cached wheel, if there is one. The caller must hold the entry's lock."""
-    body = entry.get() if build.may_reuse else None
+    # A cached artifact that fails its audit would leave no tree to keep.
+    may_restore = build.may_reuse and not (
+        build.options.keep and build.directory.rejected_path.exists()
+    )
+    body = entry.get() if may_restore else None
     if not body:
         return None
     logger.debug("%s: the cache has its wheel, in %s", build.name, entry.directory)
     shutil.copyfile(body.log, build.directory.log)
+    shutil.copyfile(body.compiler_calls, build.directory.compiler_calls)
+    remove_tree(build.directory.back_end_logs)
     return _result_of(build, _stamp_and_admit(build, body), "cached")
 
 
@@ -164,6 +219,8 @@ def _rebuild_reason(build: CellBuild) -> str:
     """Say why the cell has to be compiled, for the progress display and the table."""
     if not build.options.use_cache:
         return "--no-cache"
+    if build.options.keep and build.directory.rejected_path.exists():
+        return "--keep"
     if not build.toolchain.traits.pinned:
         return "nothing pins the system's toolchain"
     return build.inputs.describe_changes(_inputs_memo_key(build))
@@ -182,18 +239,23 @@ def _stamp_and_admit(build: CellBuild, body: CachedFile) -> Admission:
     """Add the stamp to a copy of the cached wheel, and have the wheelhouse audit and load that."""
     # A run that has nothing to build need not import these.
     from gpuwheel.build.loading.step import LoadStep
-    from gpuwheel.wheelhouse import packing
+    from gpuwheel.wheelhouse import archives, packing
 
     build.inputs.remember(_inputs_memo_key(build))
     build.report_step("auditing")
     stamp = steps.make_stamp(build, body)
     load = LoadStep(build, body)
     with scratch_directory() as scratch:
-        wheel = scratch / body.path.name
-        packing.seal(body.path, stamp.text(), wheel)
+        if build.kind is ArtifactKind.ARCHIVE:
+            sealed = scratch / f"{body.path.name}.gz"
+            archives.seal(body.path, stamp.text(), sealed)
+        else:
+            sealed = scratch / body.path.name
+            packing.seal(body.path, stamp.text(), sealed)
         candidate = Candidate(
-            kind=ArtifactKind.WHEEL,
-            path=wheel,
+            kind=build.kind,
+            path=sealed,
+            build_findings=list(check_calls(build.cell, read_calls(body.compiler_calls))),
             cell=build.cell,
             stamp=stamp,
             source_files=steps.source_files(build).files,
@@ -214,6 +276,7 @@ def _result_of(build: CellBuild, admission: Admission, status: BuildStatus) -> C
         return CellResult(
             build.cell, status, wheel=admission.path, log=log, findings=findings, load=load
         )
+    findings = tuple(_explained_by_calls(build, finding) for finding in findings)
     codes = [finding.code for finding in findings if finding.severity == "error"]
     # The load is tried only if the audit has found no error.
     reason = f"the {'load' if load else 'audit'} found {comma_list(dict.fromkeys(codes))}"
@@ -226,6 +289,14 @@ def _result_of(build: CellBuild, admission: Admission, status: BuildStatus) -> C
         findings=findings,
         load=load,
     )
+
+
+def _explained_by_calls(build: CellBuild, finding: Finding) -> Finding:
+    """Give the audit's finding of no device code the cause that the compiler calls show."""
+    if (finding.severity, finding.code) != ("error", "no-device-code"):
+        return finding
+    cause = why_no_device_code(build.cell, read_calls(build.directory.compiler_calls))
+    return replace(finding, message=f"The artifact holds no device code. {cause}")
 
 
 def _inputs_memo_key(build: CellBuild) -> object:

@@ -9,7 +9,8 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
@@ -18,21 +19,22 @@ import tomli_w
 
 from gpuwheel.build.local import (
     FRONT_END,
-    FRONT_END_OPTIONS,
     Deadline,
     LocalEngine,
+    front_end_options,
     run_before_build,
 )
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.runners.base import PROJECT_PATH, DirectoryCopy, Mount, RunRequest
+from gpuwheel.core.process import Command
+from gpuwheel.runners.base import PROJECT_PATH, CommandLine, DirectoryCopy, RunRequest
 from gpuwheel.runners.container import ContainerRunner
 from gpuwheel.toolchains.toolchain import Toolchain
 
 # With their default values, these two settings would fetch packages.
 _OFFLINE_SETTINGS = {"dependency-versions": "latest", "audit-command": ""}
-_SDIST_OUTPUT_PATH = "/output"
+_BEFORE_BUILD = 'bash -ec "$GPUWHEEL_BEFORE_BUILD"'
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class CibuildwheelInContainer:
 
     def build_wheel(self, workspace: Workspace, repair_command: list[str]) -> None:
         """Have cibuildwheel build and repair the wheel, in a container with our options."""
-        request = self._wheel_request(workspace)
+        request = self._build_request(workspace)
         arch = workspace.toolchain.request.arch
         repair = ""
         if repair_command:
@@ -62,6 +64,8 @@ class CibuildwheelInContainer:
             for name, value in os.environ.items()
             if not name.startswith(("CIBW_", "GITHUB_"))
         }
+        # The runner removes the container, once it has fetched what a failed build left there.
+        env["CIBW_DEBUG_KEEP_CONTAINER"] = "1"
         with self.runner.create_arguments(request) as create_arguments:
             settings = {
                 "container-engine": {
@@ -70,8 +74,8 @@ class CibuildwheelInContainer:
                     "disable-host-mount": True,
                 },
                 f"manylinux-{arch}-image": request.image,
-                "build-frontend": {"name": "build", "args": list(FRONT_END_OPTIONS)},
-                "before-build": 'bash -ec "$GPUWHEEL_BEFORE_BUILD"',
+                "build-frontend": {"name": "build", "args": front_end_options(workspace)},
+                "before-build": _BEFORE_BUILD,
                 "repair-wheel-command": repair,
             }
             _run_cibuildwheel(
@@ -84,12 +88,20 @@ class CibuildwheelInContainer:
 
     def build_sdist(self, workspace: Workspace) -> None:
         """Run the front end in a container directly, since cibuildwheel makes only wheels."""
-        options = [*FRONT_END_OPTIONS, "--sdist", f"--outdir={_SDIST_OUTPUT_PATH}"]
+        output = f"--outdir={workspace.inner(workspace.output)}"
+        command = [FRONT_END, *front_end_options(workspace), "--sdist", output]
+        self.run_commands(replace(workspace, before_build=()), [command])
+
+    def run_commands(self, workspace: Workspace, commands: Sequence[Command]) -> None:
+        # The shell echoes each command, as the log of a local build does.
+        lines = [_BEFORE_BUILD, f"cd {shlex.quote(workspace.inner(workspace.working_directory))}"]
+        lines += ["set -x", *(shlex.join(map(str, command)) for command in commands)]
+        request = self._build_request(workspace)
         request = replace(
-            self._request(workspace),
-            command=[FRONT_END, *options, PROJECT_PATH],
+            request,
+            command=["bash", "-ec", "\n".join(lines)],
             copy_in=(DirectoryCopy(workspace.project, PROJECT_PATH),),
-            copy_out=(DirectoryCopy(workspace.output, _SDIST_OUTPUT_PATH),),
+            copy_out=(*request.copy_out, _copy_of(workspace, workspace.output)),
             timeout=workspace.timeout,
         )
         self.runner.stream(request, workspace.log)
@@ -98,29 +110,56 @@ class CibuildwheelInContainer:
         command = [str(workspace.toolchain.python), "-I", "-c", script]
         return self.runner.capture(replace(self._request(workspace), command=command))
 
+    def open_shell(
+        self, workspace: Workspace, command: Command, *, terminal: bool
+    ) -> AbstractContextManager[CommandLine]:
+        # cibuildwheel puts this directory first, so a kept build tree names its Python.
+        python_directory = f"{workspace.toolchain.manylinux_python_home}/bin"
+        request = self._request(workspace)
+        path = f"{python_directory}:{request.variables['PATH']}"
+        request = replace(
+            request,
+            command=["bash", "-ec", f'{workspace.container_start}\nexec "$@"', "-", *command],
+            directory=workspace.inner(workspace.working_directory),
+            variables={**request.variables, "PATH": path},
+            copy_in=tuple(_copy_of(workspace, tree) for tree in workspace.trees if tree.exists()),
+            terminal=terminal,
+        )
+        return self.runner.open(request)
+
     def runner_for(self, toolchain: Toolchain) -> ContainerRunner:
         return self.runner
 
     def _request(self, workspace: Workspace) -> RunRequest:
         request = workspace.toolchain.run_request(self.runner, workspace.log, workspace.variables)
-        return replace(request, secrets=workspace.secrets)
+        mounts = (*request.mounts, *workspace.mounts)
+        return replace(request, secrets=workspace.secrets, mounts=mounts)
 
-    def _wheel_request(self, workspace: Workspace) -> RunRequest:
-        """Describe the container for a wheel, which also gets sccache and `before-build`.
+    def _build_request(self, workspace: Workspace) -> RunRequest:
+        """Describe the container for a build, which also gets `before-build`.
 
         Variables go through the container's options, because a shell would read cibuildwheel's
         `environment` setting. So does the script, in which cibuildwheel would replace any word in
         braces.
         """
         request = self._request(workspace)
-        script = "\n".join(f"(\n{command}\n)" for command in workspace.before_build)
-        variables = {**request.variables, "GPUWHEEL_BEFORE_BUILD": script}
-        mounts = list(request.mounts)
-        if workspace.sccache:
-            directory = workspace.sccache_directory
-            mounts.append(workspace.sccache)
-            mounts.append(Mount(directory, str(workspace.container_path(directory))))
-        return replace(request, variables=variables, mounts=tuple(mounts))
+        lines = [
+            workspace.container_start,
+            f"mkdir -p {shlex.quote(workspace.inner(workspace.build_tree))}",
+            f"cd {shlex.quote(workspace.inner(workspace.working_directory))}",
+            *(f"(\n{command}\n)" for command in workspace.before_build),
+        ]
+        trees = tuple(_copy_of(workspace, tree) for tree in workspace.trees)
+        return replace(
+            request,
+            variables={**request.variables, "GPUWHEEL_BEFORE_BUILD": "\n".join(lines)},
+            salvage=trees,
+            copy_out=trees if workspace.wants_trees else (),
+        )
+
+
+def _copy_of(workspace: Workspace, directory: Path) -> DirectoryCopy:
+    return DirectoryCopy(directory, workspace.inner(directory))
 
 
 class CibuildwheelOnWindows(LocalEngine):
@@ -137,7 +176,7 @@ class CibuildwheelOnWindows(LocalEngine):
         # The delvewheel to run is the one in the environment that cibuildwheel makes.
         repair = subprocess.list2cmdline(["delvewheel", *repair_command[1:]])
         settings = {
-            "build-frontend": {"name": "build[uv]", "args": list(FRONT_END_OPTIONS)},
+            "build-frontend": {"name": "build[uv]", "args": front_end_options(workspace)},
             "before-build": _install_locked_packages_command(workspace),
             "repair-wheel-command": repair + ' -w "{dest_dir}" "{wheel}"',
         }
@@ -212,4 +251,5 @@ def _run_cibuildwheel(
     config.write_text(tomli_w.dumps(document), "utf-8")
     command = [sys.executable, "-P", "-m", "cibuildwheel", f"--config-file={config}"]
     command += [f"--only={identifier}", f"--output-dir={workspace.output}"]
+    command.append(str(workspace.working_directory.resolve()))
     process.stream(command, workspace.log, cwd=workspace.project, env=env, timeout=timeout)

@@ -14,6 +14,7 @@ from gpuwheel.project.snapshot import Snapshot
 from gpuwheel.toolchains.cells import for_building
 from gpuwheel.toolchains.toolchain import Toolchain
 from gpuwheel.wheelhouse.directories import CellDirectory
+from gpuwheel.wheelhouse.records import ArtifactKind
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,8 @@ class BuildOptions:
     cells_were_named: bool
     """Whether the user picked the cells, in which case each of them must be buildable."""
     sdist: bool
+    keep: bool = False
+    """Whether a build that fails keeps its trees, and whether a shell starts from those."""
     object_store: ObjectStore | None
     """The compile cache. Without it, sccache is not involved."""
     budget: Budget
@@ -57,6 +60,11 @@ class CellBuild:
         Nothing says that a toolchain is still the same unless the lock pins it.
         """
         return self.options.use_cache and self.toolchain.traits.pinned
+
+    @functools.cached_property
+    def kind(self) -> ArtifactKind:
+        """What the cell gives: a wheel or an archive."""
+        return ArtifactKind.ARCHIVE if self.matrix.builds_archive(self.cell) else ArtifactKind.WHEEL
 
     @property
     def fixed_paths(self) -> bool:

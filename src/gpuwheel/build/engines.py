@@ -3,15 +3,16 @@
 import contextlib
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from gpuwheel.build.cibuildwheel import CibuildwheelInContainer, CibuildwheelOnWindows
 from gpuwheel.build.local import LocalEngine
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.errors import EngineError, GpuwheelError
+from gpuwheel.core.process import Command
 from gpuwheel.runners import container
-from gpuwheel.runners.base import Runner
+from gpuwheel.runners.base import CommandLine, Runner
 from gpuwheel.runners.engines import ENGINE_NAMES
 from gpuwheel.toolchains.toolchain import Toolchain
 
@@ -21,7 +22,10 @@ ENGINE_CHOICES = ("auto", "local", *ENGINE_NAMES)
 
 
 class BuildEngine(Protocol):
-    """A way to build in a workspace. Engines that use fixed paths all give the same bytes."""
+    """A way to build in a workspace. Engines that use fixed paths all give the same bytes.
+
+    After a failure, the workspace's `trees` hold what the build has left in them.
+    """
 
     @property
     def name(self) -> str:
@@ -43,6 +47,14 @@ class BuildEngine(Protocol):
 
     def build_sdist(self, workspace: Workspace) -> None:
         """Leave one source archive in the workspace's `output`."""
+
+    def run_commands(self, workspace: Workspace, commands: Sequence[Command]) -> None:
+        """Run `before-build` and then these commands, which fill the workspace's `output`."""
+
+    def open_shell(
+        self, workspace: Workspace, command: Command, *, terminal: bool
+    ) -> contextlib.AbstractContextManager[CommandLine]:
+        """Give a command line that runs a command where a build would, for a user to talk to."""
 
     def run_python(self, workspace: Workspace, script: str) -> str:
         """Run a Python script where a build would run, and return what it prints."""

@@ -1,21 +1,27 @@
 """The local engine, which runs the build front end itself and needs no container and no root."""
 
 import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpuwheel.build.diagnosis import BuildStoppedError
 from gpuwheel.build.workspace import Workspace
-from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.process import Command
 from gpuwheel.core.wheel_names import WheelName
-from gpuwheel.runners.base import Mount, Runner, RunRequest
+from gpuwheel.runners.base import CommandLine, Mount, Runner, RunRequest
 from gpuwheel.runners.sandbox import local_runner
 from gpuwheel.toolchains.toolchain import Toolchain
 
 FRONT_END = "pyproject-build"
 """The program of pypa/build. A project's own build.py would shadow `python -m build`."""
-FRONT_END_OPTIONS = ("--no-isolation",)
-"""The toolchain already holds the locked requirements, and a build is not to fetch others."""
+
+
+def front_end_options(workspace: Workspace) -> list[str]:
+    """Return the options that the front end gets from every engine."""
+    # The toolchain already holds the locked requirements, and a build is not to fetch others.
+    return ["--no-isolation", *(f"--config-setting={text}" for text in workspace.config_settings)]
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class LocalEngine:
         (wheel,) = unrepaired.glob("*.whl")
         name = WheelName.parse(wheel.name)
         if (name.abi, name.platform) == ("none", "any"):
-            raise GpuwheelError("the build made a pure Python wheel, so it compiled nothing")
+            raise BuildStoppedError("the build made a pure Python wheel, so it compiled nothing")
 
         if repair_command:
             output = workspace.container_path(workspace.output)
@@ -65,10 +71,21 @@ class LocalEngine:
         command = _front_end(workspace, "--sdist", workspace.output)
         _run(workspace, command, Deadline.after(workspace.timeout))
 
+    def run_commands(self, workspace: Workspace, commands: Sequence[Command]) -> None:
+        deadline = Deadline.after(workspace.timeout)
+        run_before_build(workspace, deadline)
+        for command in commands:
+            _run(workspace, command, deadline)
+
     def run_python(self, workspace: Workspace, script: str) -> str:
         runner = _runner(workspace)
         command: Command = [workspace.toolchain.python_for(runner), "-I", "-c", script]
         return runner.capture(_request(workspace, command))
+
+    def open_shell(
+        self, workspace: Workspace, command: Command, *, terminal: bool
+    ) -> AbstractContextManager[CommandLine]:
+        return _runner(workspace).open(_request(workspace, command))
 
     def runner_for(self, toolchain: Toolchain) -> Runner:
         return local_runner(fixed_paths=toolchain.fixed_paths)
@@ -88,7 +105,7 @@ def _front_end(workspace: Workspace, kind_option: str, output: Path) -> Command:
         # The front end's own #! line would start the same Python, but by another path than
         # cibuildwheel does, and that path shows in the bytes of a PyTorch extension.
         command.append(toolchain.python_for(_runner(workspace)))
-    command += [toolchain.program(FRONT_END), *FRONT_END_OPTIONS, kind_option]
+    command += [toolchain.program(FRONT_END), *front_end_options(workspace), kind_option]
     command.append(f"--outdir={workspace.container_path(output)}")
     return command
 
@@ -116,13 +133,17 @@ def _request(workspace: Workspace, command: Command) -> RunRequest:
             inner_path = str(workspace.container_path(directory))
             mounts.append(Mount(directory, inner_path, writable=True))
     mounts += request.mounts
-    if workspace.sccache:
-        mounts.append(workspace.sccache)
+    if workspace.fixed_paths:
+        # The sandbox already has the whole workspace.
+        inside = workspace.container_path(workspace.directory)
+        mounts += [
+            mount for mount in workspace.mounts if not Path(mount.inner_path).is_relative_to(inside)
+        ]
 
     return replace(
         request,
         command=command,
-        directory=workspace.container_path(workspace.project),
+        directory=workspace.container_path(workspace.working_directory),
         secrets=workspace.secrets,
         mounts=tuple(mounts),
     )

@@ -58,7 +58,7 @@ class CellPreparer:
 
         self.wheelhouse.create()
         try:
-            return self._lock_and_copy(cell)
+            return self.lock_and_copy(cell)
         except (GpuwheelError, OSError) as failure:
             directory = self.wheelhouse.directory(cell.id)
             with directory.lock():
@@ -86,7 +86,7 @@ class CellPreparer:
         self.progress.done(cell.id, "failed")
         return CellResult(cell, "failed", reason=f"{error.code}: {error.message}")
 
-    def _lock_and_copy(self, cell: Cell) -> CellBuild:
+    def lock_and_copy(self, cell: Cell) -> CellBuild:
         """Add the cell's toolchain to the lock if it is missing, and copy its project."""
         request = self.requests[cell.id]
         locked = self.lock.find(request)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from gpuwheel.core.errors import Location
+from gpuwheel.core.errors import GpuwheelError, Location
 from gpuwheel.core.findings import Finding
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.wheelhouse.directories import CellDirectory
@@ -24,7 +24,13 @@ class CellResult:
     """The artifact in the wheelhouse, if one was accepted."""
     reason: str | None = None
     """Why there is no artifact."""
+    remedy: str | None = None
+    """What may mend a failed build, if its cause is of a known kind."""
     log: Path | None = None
+    back_end_logs: Path | None = None
+    """The directory with the logs that CMake or Meson wrote, if a failed build left any."""
+    kept: Path | None = None
+    """The directory with the trees that --keep has saved."""
     rejected: Path | None = None
     """The artifact under rejected/, if one was built but failed its audit."""
     seconds: float = 0
@@ -51,5 +57,14 @@ def record_failed_build(cell: Cell, directory: CellDirectory, error: Exception) 
         directory.supersede()
     log = directory.log if directory.log.exists() else None
     where = Location(log) if log else None
-    finding = Finding("error", "build-failed", str(error), cell.id, where)
-    return CellResult(cell, "failed", reason=str(error), log=log, findings=(finding,))
+    remedy = error.tip if isinstance(error, GpuwheelError) else ""
+    message = f"{error}. {remedy}" if remedy else str(error)
+    return CellResult(
+        cell,
+        "failed",
+        reason=str(error),
+        remedy=remedy or None,
+        log=log,
+        back_end_logs=directory.back_end_logs if log and directory.back_end_logs.exists() else None,
+        findings=(Finding("error", "build-failed", message, cell.id, where),),
+    )

@@ -44,23 +44,33 @@ def set_rpaths(
     """
     for path, links in binaries.items():
         member = path.relative_to(tree)
-        old_entries = [*links.rpath, *links.runpath]
-        new_entries = rpath_for(member, old_entries, library_directories)
-        if new_entries == old_entries:
-            continue
-        logger.debug("changing the RPATH of %s from %s to %s", member, old_entries, new_entries)
-        if new_entries:
-            # RPATH, unlike RUNPATH, comes before LD_LIBRARY_PATH and whatever toolkit that names.
-            capture([patchelf, "--force-rpath", "--set-rpath", ":".join(new_entries), path])
-        else:
-            capture([patchelf, "--remove-rpath", path])
+        entries = rpath_for(member, [*links.rpath, *links.runpath], library_directories)
+        write_rpath(path, links, entries, patchelf)
+
+
+def write_rpath(path: Path, links: DynamicLinks, entries: list[str], patchelf: Path) -> None:
+    """Give a binary these RPATH entries, unless it has exactly those."""
+    old_entries = [*links.rpath, *links.runpath]
+    if entries == old_entries:
+        return
+    logger.debug("changing the RPATH of %s from %s to %s", path.name, old_entries, entries)
+    if entries:
+        # RPATH, unlike RUNPATH, comes before LD_LIBRARY_PATH and whatever toolkit that names.
+        capture([patchelf, "--force-rpath", "--set-rpath", ":".join(entries), path])
+    else:
+        capture([patchelf, "--remove-rpath", path])
+
+
+def relative_entries(entries: Iterable[str]) -> list[str]:
+    """Keep the RPATH entries that start from the binary's own directory."""
+    return [entry for entry in entries if _RELATIVE_ENTRY.match(entry)]
 
 
 def rpath_for(
     member: Path, old_entries: Iterable[str], library_directories: Iterable[str]
 ) -> list[str]:
     """Return the RPATH entries for the binary that has this path within its wheel."""
-    entries = [entry for entry in old_entries if _RELATIVE_ENTRY.match(entry)]
+    entries = relative_entries(old_entries)
     origin = _installed_directory(member)
     if origin is not None:
         for directory in library_directories:

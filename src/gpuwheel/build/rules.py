@@ -62,11 +62,14 @@ def check_projects(matrix: Matrix, cells: Iterable[Cell]) -> Iterator[Finding]:
     for cell in cells:
         project = matrix.project_dir(cell)
         declared_requirements = read_metadata(project).build_requires
-        if empty := empty_submodules_of(project):
+        if empty := empty_submodules_of(matrix.source_root(cell)):
             message = (
                 f"Nothing is checked out in {first_few(empty)}. Run `git submodule update --init`."
             )
             yield Finding("warning", "submodule-empty", message, cell.id)
+        if matrix.bundle and matrix.builds_archive(cell):
+            message = "A bundle joins wheels, and this cell gives an archive. Remove [bundle]."
+            yield Finding("error", "bundle-conflict", message, cell.id)
         if _builds_with_pytorch(cell, declared_requirements):
             yield from _check_pytorch_can_spell_targets(cell)
 
@@ -97,7 +100,7 @@ def check_wheel_names(results: Iterable[CellResult]) -> Iterator[Finding]:
             message = f"{first.id} also gave {name}, and an index can hold only one of the two."
             yield Finding("warning", "wheel-name-shared", message, cell.id)
 
-        abi = WheelName.parse(name).abi
+        abi = WheelName.parse(name).abi if name.endswith(".whl") else ""
         if not cell.python and abi.startswith("cp3"):
             python = f"3.{abi.removeprefix('cp3')}"
             message = f"The wheel installs only on Python {python}. List more under `python`."

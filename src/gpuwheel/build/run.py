@@ -30,6 +30,7 @@ from gpuwheel.toolchains.host import why_not_buildable
 from gpuwheel.toolchains.locked_torch import check_torch_build
 from gpuwheel.toolchains.locking import Lock
 from gpuwheel.wheelhouse.directories import Wheelhouse
+from gpuwheel.wheelhouse.records import ArtifactKind
 
 logger = logging.getLogger(__name__)
 
@@ -264,7 +265,7 @@ def _build_sdists(
     build_of_project: dict[Path, CellBuild] = {}
     for build in builds:
         result = results[build.cell.id]
-        if result.wheel or result.rejected:
+        if build.kind is ArtifactKind.WHEEL and (result.wheel or result.rejected):
             build_of_project.setdefault(build.matrix.project_dir(build.cell), build)
 
     directory = wheelhouse.sdist_directory

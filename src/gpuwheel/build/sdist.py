@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,10 @@ from gpuwheel.build import steps
 from gpuwheel.build.cache_entries import CachedFile, CacheEntry
 from gpuwheel.build.context import CellBuild
 from gpuwheel.build.inputs import sdist_inputs
+from gpuwheel.build.workspace import Workspace
+from gpuwheel.core.process import capture
+from gpuwheel.core.reproducible import source_date_epoch
+from gpuwheel.project.pyproject import read_pyproject
 from gpuwheel.wheelhouse.admission import Candidate, admit
 from gpuwheel.wheelhouse.directories import CellDirectory
 from gpuwheel.wheelhouse.provenance import sdist_provenance
@@ -59,5 +64,40 @@ def _build_into_cache(build: CellBuild, entry: CacheEntry) -> CachedFile:
         with steps.open_workspace(build, 1, log) as workspace:
             build.source.copy_to(workspace.project)
             toolchain_facts = steps.probe_toolchain(build, workspace)
-            build.engine.build_sdist(workspace)
+            if read_pyproject(workspace.working_directory).build_backend == "mesonpy":
+                _commit_everything(workspace)
+            with steps.saving_logs(build, workspace), steps.equipped(build, workspace) as ready:
+                build.engine.build_sdist(ready)
             return entry.put(finish_sdist(workspace), toolchain_facts, build.directory.log)
+
+
+def _commit_everything(workspace: Workspace) -> None:
+    """Make the copy a repository with all its files, since Meson packs only what git has.
+
+    A copy that has the project's own history is left as it is, because a further commit would
+    change the version.
+    """
+    if (workspace.project / ".git").exists():
+        return
+    toolchain = workspace.toolchain
+    git = (
+        "git"
+        if toolchain.request.on_windows_host
+        else toolchain.on_disk(toolchain.prefix / "bin/git")
+    )
+    env = {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+    }
+    for role in ("AUTHOR", "COMMITTER"):
+        env[f"GIT_{role}_NAME"] = "gpuwheel"
+        env[f"GIT_{role}_EMAIL"] = ""
+        env[f"GIT_{role}_DATE"] = f"@{source_date_epoch()} +0000"
+    commands = (
+        ["init", "--quiet", "--template="],
+        ["add", "--all", "--force"],
+        ["-c", "maintenance.auto=false", "commit", "--quiet", "--message=The project's files"],
+    )
+    for arguments in commands:
+        capture([git, *arguments], cwd=workspace.project, env=env)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel.core.cache import cache_dir, scratch_directory
@@ -24,11 +25,11 @@ class ProjectSnapshots:
         self._matrix = matrix
         self._left_out = [*outputs, matrix.lock_path, cache_dir()]
         self._cleanup = cleanup
-        self._snapshots: dict[tuple[str | None, bool | None], Snapshot] = {}
+        self._snapshots: dict[object, Snapshot] = {}
 
     def of(self, cell: Cell) -> Snapshot:
         """Return the snapshot of the cell's project."""
-        key = (cell.settings.path, cell.settings.git)
+        key = (*cell.project_key, cell.settings.git)
         if key not in self._snapshots:
             self._snapshots[key] = self._take(cell)
         return self._snapshots[key]
@@ -36,14 +37,16 @@ class ProjectSnapshots:
     def _take(self, cell: Cell) -> Snapshot:
         project = self._matrix.project_dir(cell)
         with_history = wants_history(cell.settings.git, project)
-        logger.debug("copying %s (with its git history: %s)", project, with_history)
+        root = self._matrix.source_root(cell)
+        logger.debug("copying %s (with its git history: %s)", root, with_history)
         directory = self._cleanup.enter_context(scratch_directory())
-        snapshot = take_snapshot(project, directory, self._left_out, history=with_history)
+        snapshot = take_snapshot(root, directory, self._left_out, history=with_history)
+        snapshot = replace(snapshot, subdirectory=project.relative_to(root).as_posix())
 
         # What the matrix says of a cell is in that cell's cache key. Hiding the file itself means
         # that an edit rebuilds only the cells that it changes. With the history it has to stay,
         # or git would call the copy dirty.
         matrix_path = self._matrix.path.resolve()
-        if matrix_path.is_relative_to(project) and not snapshot.history:
-            return snapshot.hiding(matrix_path.relative_to(project).as_posix())
+        if matrix_path.is_relative_to(root) and not snapshot.history:
+            return snapshot.hiding(matrix_path.relative_to(root).as_posix())
         return snapshot

@@ -1,20 +1,31 @@
-"""The steps that the build of a wheel and the build of an sdist have in common."""
+"""The steps that the builds of wheels, archives and sdists have in common."""
 
 import contextlib
+import json
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel._version import __version__
+from gpuwheel.build.aftermath import copy_masked, save_back_end_logs
 from gpuwheel.build.cache_entries import CachedFile
 from gpuwheel.build.context import CellBuild
 from gpuwheel.build.diagnosis import build_log
-from gpuwheel.build.variables import build_variables
+from gpuwheel.build.downloads.offering import with_downloads
+from gpuwheel.build.pretended_gpus.installing import with_pretended_gpus
+from gpuwheel.build.shim.calls import watching
+from gpuwheel.build.shim.installing import with_shim
+from gpuwheel.build.shim.rules import FirstWarning
+from gpuwheel.build.variables import build_variables, config_settings
 from gpuwheel.build.workspace import Workspace, workspace_directory
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.files import remove_tree
+from gpuwheel.core.findings import Finding
 from gpuwheel.core.process import Log
 from gpuwheel.core.text import counted
 from gpuwheel.matrix.cell import Cell
+from gpuwheel.project.pyproject import read_pyproject
 from gpuwheel.toolchains import probe
 from gpuwheel.toolchains.toolchain import passed_variables
 from gpuwheel.wheelhouse.provenance import SourceFiles, read_source, wheel_provenance
@@ -29,8 +40,12 @@ _SOURCE_FILES: dict[Path, SourceFiles] = {}
 def open_log(build: CellBuild) -> contextlib.AbstractContextManager[Log]:
     """Start the build's log. A failure within the block is raised with its cause from that log."""
     settings = build.cell.settings
+    # These would not explain this build.
+    remove_tree(build.directory.back_end_logs)
+    build.directory.compiler_calls.unlink(missing_ok=True)
     return build_log(
         build.directory.log,
+        calls=build.directory.compiler_calls,
         on_line=build.report_line,
         secrets=passed_variables(settings.pass_env).values(),
         timeout=settings.timeout,
@@ -65,10 +80,58 @@ def open_workspace(build: CellBuild, jobs: int, log: Log) -> Iterator[Workspace]
             before_build=settings.before_build,
             timeout=settings.timeout,
             secrets=passed_variables(settings.pass_env),
+            subdirectory=build.source.subdirectory,
         )
         build_tree = workspace.container_path(workspace.build_tree)
-        variables = build_variables(build.cell, build.toolchain, jobs, build_tree)
-        yield replace(workspace, variables=variables)
+        back_end = read_pyproject(build.source.folder / build.source.subdirectory).build_backend
+        yield replace(
+            workspace,
+            variables=build_variables(build.cell, build.toolchain, jobs, build_tree),
+            config_settings=config_settings(build.cell, back_end, jobs, build_tree),
+        )
+
+
+@contextlib.contextmanager
+def equipped(build: CellBuild, workspace: Workspace) -> Iterator[Workspace]:
+    """Yield the workspace with its downloads, its pretended GPUs and the compiler shim.
+
+    The project must have been copied.
+    """
+    workspace = with_shim(workspace, build.cell, build.engine.run_python)
+    workspace = with_pretended_gpus(workspace, build.cell)
+    downloads = build.cell.settings.downloads
+    with with_downloads(workspace, downloads, in_container=build.engine.is_container) as ready:
+        yield ready
+
+
+@contextlib.contextmanager
+def saving_logs(build: CellBuild, workspace: Workspace) -> Iterator[None]:
+    """If the block fails, copy the back end's own logs into the wheelhouse."""
+    try:
+        yield
+    except GpuwheelError:
+        save_back_end_logs(workspace, build.directory.back_end_logs)
+        raise
+
+
+@contextlib.contextmanager
+def watching_compilers(build: CellBuild, workspace: Workspace) -> Iterator[None]:
+    """Warn at once of a compile that ignores the cell's targets, and save the record of calls."""
+
+    def warn(finding: Finding) -> None:
+        (finding,) = build.matrix.waive([finding])
+        if not finding.waived:
+            workspace.log(f"gpuwheel: warning: {finding.code}: {finding.message}")
+            build.progress.warn(build.name, f"{finding.code}: {finding.message}")
+
+    try:
+        with watching(workspace.call_record, FirstWarning(build.cell, warn)):
+            yield
+    finally:
+        # The record is JSON, in which a secret may have escapes.
+        secrets = [json.dumps(value)[1:-1] for value in workspace.secrets.values()]
+        with contextlib.suppress(OSError):
+            copy_masked(workspace.call_record, build.directory.compiler_calls, secrets)
 
 
 def probe_toolchain(build: CellBuild, workspace: Workspace) -> dict[str, str]:
@@ -91,10 +154,10 @@ def source_files(build: CellBuild) -> SourceFiles:
     """Describe the copy that a build is given, once for all the cells that share it."""
     folder = build.source.folder
     if folder not in _SOURCE_FILES:
-        project = build.matrix.project_dir(build.cell)
+        root = build.matrix.source_root(build.cell)
         wheelhouse = build.directory.path.parent
         _SOURCE_FILES[folder] = read_source(
-            build.source, project, build.matrix.path, wheelhouse, build.source.git_state
+            build.source, root, build.matrix.path, wheelhouse, build.source.git_state
         )
     return _SOURCE_FILES[folder]
 

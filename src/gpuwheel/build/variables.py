@@ -56,6 +56,8 @@ def build_variables(
         # By default this directory's name is random or holds the Python version, and that name
         # would show in every file that is generated there.
         "SKBUILD_BUILD_DIR": str(build_tree),
+        # CMake 4 refuses a project that asks for less, though nearly all of those still work.
+        "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
         **toolchain.variables(),
         **cell_variables(cell),
     }
@@ -65,6 +67,18 @@ def build_variables(
         elif value:
             variables[name] += _SEPARATORS[name] + value
     return {name: value for name, value in variables.items() if value}
+
+
+def config_settings(cell: Cell, back_end: str, jobs: int, build_tree: Path) -> tuple[str, ...]:
+    """Return the settings for a build back end, each as "name=value"."""
+    settings = dict(cell.settings.config_settings)
+    if back_end == "mesonpy":
+        # It reads no variables. By default it builds in a directory with a random name, which it
+        # deletes together with Meson's log.
+        if "builddir" not in settings:
+            settings.setdefault("build-dir", (str(build_tree),))
+        settings["compile-args"] = (f"-j{jobs}", *settings.get("compile-args", ()))
+    return tuple(f"{name}={value}" for name, values in settings.items() for value in values)
 
 
 def _cmake_arguments(definitions: Mapping[str, str]) -> str:

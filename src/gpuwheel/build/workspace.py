@@ -1,8 +1,8 @@
 """The scratch directory in which one wheel or sdist is built, and what its commands see."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpuwheel.core.cache import cache_dir, scratch_directory, shell_safe_path
@@ -30,27 +30,57 @@ class Workspace:
     variables: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The user's variables that `pass-env` names. No command line may hold their values."""
-    sccache: Mount | None = None
-    """The sccache program, if the build uses it and has fixed paths."""
+    subdirectory: str = "."
+    """Where the project lies within the copy, if more than its own directory is copied."""
+    config_settings: tuple[str, ...] = ()
+    """The settings for the build back end, each as "name=value"."""
+    mounts: tuple[Mount, ...] = ()
+    """What a build with fixed paths must see besides its toolchain and its source."""
+    cache_settings: Mapping[str, str] = field(default_factory=dict)
+    """What the compiler shim needs to reach the compile cache. Without it, nothing is cached."""
+    container_start: str = ""
+    """A shell command that a container runs before any other."""
+    wants_trees: bool = False
+    """Whether a container's `trees` must be copied out even if the build succeeds."""
 
     @property
     def project(self) -> Path:
-        """The copy of the project."""
+        """The copy of the project's source root."""
         return self.directory / "project"
 
     @property
+    def working_directory(self) -> Path:
+        """The project's own directory within that copy, where the build's commands run."""
+        return self.project / self.subdirectory
+
+    @property
+    def trees(self) -> tuple[Path, ...]:
+        """The directories in which a build leaves its work, whether or not it succeeds."""
+        return (self.project, self.build_tree)
+
+    @property
+    def shim_directory(self) -> Path:
+        """Where the compiler shim has its scripts."""
+        return self.directory / "shim"
+
+    @property
+    def call_record(self) -> Path:
+        """The file in which the shim records each call of a compiler."""
+        return self.directory / "calls.jsonl"
+
+    @property
     def build_tree(self) -> Path:
-        """Where scikit-build-core runs CMake."""
+        """Where CMake or Meson builds."""
         return self.directory / "build"
 
     @property
     def output(self) -> Path:
-        """Where an engine leaves the repaired wheel or the sdist."""
+        """Where an engine leaves the repaired wheel, the sdist or the install tree."""
         return self.directory / "output"
 
     @property
     def sccache_directory(self) -> Path:
-        """Where the compile cache has its launcher script and its socket."""
+        """Where the compile cache has its files and its socket."""
         return self.directory / "sccache.d"
 
     def container_path(self, path: Path) -> Path:
@@ -60,9 +90,31 @@ class Workspace:
         """
         if not self.fixed_paths:
             return path
-        if path == self.project:
-            return Path(PROJECT_PATH)
+        if path.is_relative_to(self.project):
+            return PROJECT_PATH / path.relative_to(self.project)
         return _WORKSPACE_PATH / path.relative_to(self.directory)
+
+    def inner(self, path: Path) -> str:
+        """Return `container_path` as text."""
+        return str(self.container_path(path))
+
+    def share(self, path: Path, *, writable: bool = False) -> Mount:
+        """Return the mount that shows a finished file or directory of the workspace to a container.
+
+        A container's root may be another user, so the permissions are opened. On the host, a parent
+        directory shuts other users out.
+        """
+        for entry in (path, *path.rglob("*")):
+            if not entry.is_symlink():
+                mode = entry.stat().st_mode
+                entry.chmod(mode | (0o555 if mode & 0o100 else 0o444) | (0o222 if writable else 0))
+        return Mount(path, self.inner(path), writable)
+
+    def adding(self, variables: Mapping[str, str], mounts: Iterable[Mount] = ()) -> "Workspace":
+        """Return the same workspace with further variables, which win, and further mounts."""
+        return replace(
+            self, variables={**self.variables, **variables}, mounts=(*self.mounts, *mounts)
+        )
 
     def make_private_directories(self) -> dict[str, str]:
         """Create a HOME and a TMPDIR, so that a build on the host leaves the user's alone."""

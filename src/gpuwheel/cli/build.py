@@ -26,12 +26,7 @@ from gpuwheel.wheelhouse.directories import Wheelhouse
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_matrix(parser)
     options.add_wheelhouse(parser)
-    parser.add_argument(
-        "--engine",
-        choices=ENGINE_CHOICES,
-        default="auto",
-        help=f"where builds run (default: auto, which is {ANY_ENGINE} if one works, else local)",
-    )
+    add_engine(parser)
     parser.add_argument(
         "--no-cache", action="store_true", help="compile everything, even if nothing has changed"
     )
@@ -43,6 +38,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         action=BooleanOptionalAction,
         default=options.in_ci(),
         help="fail if the lock lacks a toolchain, rather than add it (the default in CI)",
+    )
+    parser.add_argument(
+        "--keep",
+        action="store_true",
+        help="keep the source and build trees of a cell that fails, for `gpuwheel shell`",
     )
     parser.add_argument("--no-sdist", action="store_true", help="do not build a source archive")
     parser.add_argument(
@@ -75,6 +75,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_verbose(parser)
 
 
+def add_engine(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--engine",
+        choices=ENGINE_CHOICES,
+        default="auto",
+        help=f"where builds run (default: auto, which is {ANY_ENGINE} if one works, else local)",
+    )
+
+
 def run(args: Namespace, output: Output) -> int:
     """Build the selected cells, print the findings and a table, and return the exit status."""
     matrix = load_matrix(args.matrix)
@@ -87,6 +96,7 @@ def run(args: Namespace, output: Output) -> int:
         guards=not args.no_guards,
         cells_were_named=bool(args.only),
         sdist=not args.no_sdist,
+        keep=args.keep,
         object_store=open_object_store(args.compile_cache),
         budget=Budget(cores=args.jobs or host.cores, memory=args.memory or host.memory),
     )
@@ -141,6 +151,8 @@ def show_results(
 def _detail_lines(result: CellResult) -> list[str]:
     """Return a cell's wheel or the reason that it has none, and then whatever explains that."""
     lines = [shown(result.wheel)] if result.wheel else (result.reason or "").splitlines()
+    if result.remedy:
+        lines.append(result.remedy)
     if result.rebuild_reason:
         line = result.rebuild_reason
         steps = result.compiled + result.cache_hits
@@ -148,9 +160,15 @@ def _detail_lines(result: CellResult) -> list[str]:
             line += f"; compiled {result.compiled} of {counted(steps, 'step')}"
         lines.append(line)
     if result.rejected:
-        lines.append(f"wheel: {shown(result.rejected)}")
+        noun = "wheel" if result.rejected.suffix == ".whl" else "file"
+        lines.append(f"{noun}: {shown(result.rejected)}")
     if result.log and not result.wheel:
         lines.append(f"log: {shown(result.log)}")
+    if result.back_end_logs:
+        lines.append(f"the build system's logs: {shown(result.back_end_logs)}")
+    if result.kept:
+        lines.append(f"kept: {shown(result.kept)}")
+        lines.append(f"To look inside, run `gpuwheel shell {result.cell.id}`.")
     return lines
 
 
@@ -162,6 +180,9 @@ def describe(result: CellResult) -> dict[str, object]:
         "wheel": str(result.wheel) if result.wheel else None,
         "rejected": str(result.rejected) if result.rejected else None,
         "reason": result.reason,
+        "remedy": result.remedy,
+        "back_end_logs": str(result.back_end_logs) if result.back_end_logs else None,
+        "kept": str(result.kept) if result.kept else None,
         "log": str(result.log) if result.log else None,
         "seconds": round(result.seconds, 1),
         "why": result.rebuild_reason,

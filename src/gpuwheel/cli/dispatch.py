@@ -27,6 +27,7 @@ _COMMANDS = {
     "guards": "show which code each cell compiles out, and by which term",
     "lock": "pin every toolchain in a lock beside the matrix",
     "build": "build, repair and audit each cell's wheel",
+    "shell": "open a shell in the environment in which a cell is built",
     "bundle": "join the cells' wheels into one for each platform",
     "inspect": "tell what a wheel, library or package holds, and where it runs",
     "audit": "judge wheels, libraries or packages, with or without a matrix",

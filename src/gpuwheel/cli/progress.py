@@ -23,14 +23,14 @@ def showing_progress(output: Output, *, verbose: bool = False) -> Iterator[Progr
     """Yield the kind of progress display that suits where stderr goes."""
     console = output.errors
     if verbose or output.debug or in_ci() or not console.is_terminal:
-        yield _LineProgress(console, verbose=verbose)
+        yield LineProgress(console, verbose=verbose)
         return
     progress = _LiveProgress(console)
     with Live(progress, console=console, transient=True, refresh_per_second=8):
         yield progress
 
 
-class _LineProgress:
+class LineProgress:
     """Prints a line for each step, and the programs' output only if verbose or long silent."""
 
     def __init__(self, console: Console, *, verbose: bool) -> None:
@@ -46,6 +46,9 @@ class _LineProgress:
         silence = time.monotonic() - self._last_printed_at
         if self._verbose or silence > _LONGEST_SILENCE_SECONDS:
             self._print(f"  {subject} | {text}" if subject else f"  {text}")
+
+    def warn(self, subject: str, text: str) -> None:
+        self.step(subject, f"warning: {text}")
 
     def done(self, subject: str, outcome: str) -> None:
         self.step(subject, outcome)
@@ -92,6 +95,9 @@ class _LiveProgress:
         activity = activities.get(subject or newest_subject)
         if activity and text.strip():
             activity.last_line = text.strip()
+
+    def warn(self, subject: str, text: str) -> None:
+        self._console.print(plain(f"{subject}: warning: {text}", "yellow"))
 
     def done(self, subject: str, outcome: str) -> None:
         activity = self._activities.pop(subject, _Activity())

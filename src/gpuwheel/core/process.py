@@ -141,6 +141,20 @@ def stream(
         raise CommandError(f"{Path(shown[0]).name} failed with exit status {status}")
 
 
+def interact(command: Command, *, cwd: Path | None, env: Mapping[str, str]) -> int:
+    """Run a program with gpuwheel's own input and output, and return its exit status."""
+    _log_start(command, cwd)
+    with _spawn(command, cwd=cwd, env=env) as child:
+        while True:
+            # At a terminal the interrupt is the program's, which has got it too.
+            try:
+                return child.wait()
+            except KeyboardInterrupt:
+                if not sys.stdin.isatty():
+                    child.terminate()
+                    raise
+
+
 @contextlib.contextmanager
 def running(
     command: Command,

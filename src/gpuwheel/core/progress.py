@@ -16,5 +16,8 @@ class Progress(Protocol):
     def line(self, text: str, subject: str = "") -> None:
         """Pass on one line of output from the subject's current step."""
 
+    def warn(self, subject: str, text: str) -> None:
+        """Tell the user of something now, since they may not want to wait for the end."""
+
     def done(self, subject: str, outcome: str) -> None:
         """Report that work on the subject has ended, with an outcome such as "built"."""

@@ -39,6 +39,7 @@ _PATTERNS_BY_KIND = {
         "runtimes/linux-*.lock",
         "wine/python3.*",
         "wine/prefix",
+        f"kept/{_HASH}",
         f"notes/{_HASH}",
         f"payloads/{_HASH}",
         f"work/{_HASH}",

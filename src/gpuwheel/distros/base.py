@@ -16,7 +16,6 @@ from gpuwheel.distros.package import Package
 from gpuwheel.distros.source import SourceArchive
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.schema import DistroTable
-from gpuwheel.wheelhouse.records import ArtifactKind
 
 RecipeFiles = dict[str, bytes]
 """The contents of a recipe's files, by their paths within the recipe's directory."""
@@ -154,7 +153,6 @@ class Distro(ABC):
     """The Jinja filters that quote text for its files."""
     archive_directory: ClassVar[str] = "."
     """Where the source archive goes, within the recipe's directory."""
-    artifact_kind: ClassVar[ArtifactKind] = ArtifactKind.DISTRO_PACKAGE
     """What its installable files are to the wheelhouse."""
     is_native_to_debian: ClassVar[bool] = False
     """Whether Debian is its own system, so that a build there needs no stand-ins."""

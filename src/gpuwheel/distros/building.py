@@ -31,7 +31,7 @@ from gpuwheel.toolchains.toolchain import Toolchain
 from gpuwheel.wheelhouse.admission import Candidate, admit
 from gpuwheel.wheelhouse.directories import CellDirectory, Wheelhouse
 from gpuwheel.wheelhouse.provenance import package_provenance
-from gpuwheel.wheelhouse.records import Stamp
+from gpuwheel.wheelhouse.records import ArtifactKind, Stamp
 
 logger = logging.getLogger(__name__)
 
@@ -165,7 +165,7 @@ def _candidate(
         ),
     )
     return Candidate(
-        kind=distro.artifact_kind,
+        kind=ArtifactKind.DISTRO_PACKAGE,
         path=main,
         cell=cell,
         stamp=stamp,

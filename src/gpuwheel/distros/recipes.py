@@ -60,6 +60,7 @@ def prepare_recipe(
     cells = recipe_cells(matrix, [])
     logger.debug("the recipe's defaults come from %s", comma_list(cell.id for cell in cells))
     _refuse_unknown_backends(matrix, distro, cells)
+    _refuse_wider_copy(matrix, cells)
     with scratch_directory() as scratch:
         if release:
             package, archive = _from_release(matrix, cells, release, scratch)
@@ -131,6 +132,18 @@ def _refuse_unknown_backends(matrix: Matrix, distro: Distro, cells: Sequence[Cel
             tip=f"Leave such cells out, with `cells = {{ backend = [{known}] }}` under [recipe].",
             where=Location(matrix.path),
         )
+
+
+def _refuse_wider_copy(matrix: Matrix, cells: Sequence[Cell]) -> None:
+    """Raise if the project needs files above its directory, which its archive would not hold."""
+    for cell in cells:
+        if matrix.source_root(cell) != matrix.source_dir(cell):
+            raise InputError(
+                "a recipe builds at the top of its source archive, and `source-root` lies above "
+                "the project",
+                tip="Use a matrix whose `path` is a project that needs nothing above it.",
+                where=Location(matrix.path),
+            )
 
 
 def _from_project(

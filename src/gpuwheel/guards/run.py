@@ -67,7 +67,7 @@ def guard(matrix: Matrix, cells: Iterable[Cell], paths: Sequence[Path] = ()) -> 
 
     cells_by_project: dict[Path, list[Cell]] = defaultdict(list)
     for cell in cells:
-        cells_by_project[matrix.source_dir(cell)].append(cell)
+        cells_by_project[matrix.source_root(cell)].append(cell)
 
     findings = []
     all_results = []

@@ -180,6 +180,11 @@ class Cell(Point):
     """The reason why a template's dialect cannot spell these targets, for `plan` to report."""
 
     @property
+    def project_key(self) -> tuple[str | None, ...]:
+        """A value that is equal for the cells of a matrix that build the same files."""
+        return (self.settings.path, self.settings.source_root, self.settings.artifact)
+
+    @property
     def listed_libraries(self) -> tuple[str, ...]:
         """The `libraries` that the matrix names. The default and "all" are only for compiling."""
         if "libraries" not in self.settings.model_fields_set:

@@ -119,7 +119,7 @@ class ProjectTable(MatrixTable):
     device_code: values.Switch = True
     """Set this to false if the project has no device code, because it only calls the vendor's
     libraries or compiles its kernels at run time."""
-    downloads: dict[str, Download] = {}
+    downloads: dict[values.DownloadName, Download] = {}
     """The files that the build would download, each under a name of your choice. CMake's
     FetchContent gets the archive that has its dependency's name."""
     pass_env: values.VariableNames = ()

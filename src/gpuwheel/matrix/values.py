@@ -472,6 +472,7 @@ PythonTag = Annotated[str, _one_of(["py3-none"], "a tag that a wheel can be give
 FindingCode = Annotated[Code, _one_of(CODES, "a finding code")]
 WaiverReason = Annotated[str, ParsedBy(_parse_waiver_reason, _STRING)]
 Category = Annotated[str, ParsedBy(_parse_category, _STRING)]
+DownloadName = Annotated[str, ParsedBy(_pattern_parser(r"\w[\w.+-]*", "a plain name"), _STRING)]
 DownloadUrl = Annotated[str, ParsedBy(_parse_download_url, _STRING)]
 Sha256 = Annotated[str, ParsedBy(_parse_sha256, _STRING)]
 ArtifactForm = Annotated[str, _one_of(["wheel", "archive"], "a kind of artifact")]

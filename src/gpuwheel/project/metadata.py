@@ -27,6 +27,10 @@ class BuildMetadata:
     """Whether the project takes its version from git, so that its build needs the history."""
 
 
+WITHOUT_PYTHON = BuildMetadata(tuple(map(Requirement, _DEFAULT_BUILD_REQUIRES)), SpecifierSet())
+"""What is assumed of a project that has no pyproject.toml, or whose own is not for its build."""
+
+
 def read_metadata(directory: Path) -> BuildMetadata:
     """Read the build requirements of the project in this directory."""
     return build_metadata(read_pyproject(directory))

@@ -35,6 +35,8 @@ class Snapshot:
     """The output of `git describe`, if the snapshot has the git history."""
     git_state: dict[str, str] = field(default_factory=dict)
     """All that git can tell a build, if the snapshot has the git history."""
+    subdirectory: str = "."
+    """Where the project lies in the snapshot, if that holds more than the project's directory."""
     hidden: tuple[str, ...] = ()
     """Files that the snapshot has, but that `copy_to` leaves out."""
 

@@ -55,6 +55,8 @@ class RunRequest:
     copy_in: tuple[DirectoryCopy, ...] = ()
     copy_out: tuple[DirectoryCopy, ...] = ()
     """Directories to fetch after the command has succeeded."""
+    salvage: tuple[DirectoryCopy, ...] = ()
+    """Directories to fetch from a container, as far as they exist, after the command has failed."""
     timeout: float | None = None
     """The time limit, in seconds."""
 
@@ -66,6 +68,8 @@ class RunRequest:
     devices: DeviceAccess | None = None
     skip_entrypoint: bool = False
     """Whether to bypass the image's entry point, which in vendors' images prints a banner."""
+    terminal: bool = False
+    """Whether the command gets a terminal, as a shell that a user types into needs."""
     as_root: bool = False
     """Whether to run as root even if the image names another user."""
 

@@ -17,8 +17,8 @@ from gpuwheel.core import process
 from gpuwheel.core.cache import cache_dir, live_runs, no_new_runs, scratch_directory
 from gpuwheel.core.errors import EngineError
 from gpuwheel.core.files import digest_of
-from gpuwheel.core.process import CommandError, Log
-from gpuwheel.runners.base import CommandLine, RunRequest
+from gpuwheel.core.process import CommandError, Log, TimedOutError
+from gpuwheel.runners.base import CommandLine, DirectoryCopy, RunRequest
 from gpuwheel.runners.engines import ENGINES, ContainerEngine
 from gpuwheel.runners.images import ImageStore
 from gpuwheel.runners.trial_image import trial_request
@@ -113,15 +113,27 @@ class ContainerRunner:
         """Give the options of `create` for a tool that makes its own containers, as cibuildwheel.
 
         The options leave out the image and the command, and only name the secrets, so the tool's
-        environment must hold `request.secrets`. Its containers are removed when the block ends. If
-        the block raises `CommandError` and the engine is at fault, `EngineError` takes its place.
+        environment must hold `request.secrets`. The tool may leave its container, from which the
+        request's copies are then fetched. It is removed when the block ends. If the block raises
+        `CommandError` and the engine is at fault, `EngineError` takes its place.
         """
         with self._labelled_options(request) as options:
+            job_label = options[0].removeprefix("--label=")
             try:
                 yield options
-            except CommandError:
-                self.check_can_start(request)
+            except (CommandError, TimedOutError) as error:
+                for copy in request.salvage:
+                    with contextlib.suppress(CommandError):
+                        self._fetch(job_label, copy)
+                if isinstance(error, CommandError):
+                    self.check_can_start(request)
                 raise
+            for copy in request.copy_out:
+                self._fetch(job_label, copy)
+
+    def _fetch(self, job_label: str, copy: DirectoryCopy) -> None:
+        for container in self._containers_labelled(job_label):
+            self._copy(f"{container}:{copy.inner_path}/.", str(copy.host_path))
 
     def check_can_start(self, request: RunRequest | None = None) -> None:
         """Start a container that does nothing, and raise `EngineError` if that fails.
@@ -133,7 +145,7 @@ class ContainerRunner:
         try:
             with contextlib.ExitStack() as cleanup:
                 trial = request or cleanup.enter_context(trial_request(self.images))
-                trial = replace(trial, directory=None, secrets={}, devices=None)
+                trial = replace(trial, directory=None, secrets={}, devices=None, terminal=False)
                 options = cleanup.enter_context(self._labelled_options(trial))
                 self._ask("run", "--rm", *options, _image_of(trial), "/bin/true")
         except CommandError as error:
@@ -164,8 +176,6 @@ class ContainerRunner:
             for copy in request.copy_in:
                 self._copy(f"{copy.host_path}/.", f"{container}:{copy.inner_path}")
             yield container
-            for copy in request.copy_out:
-                self._copy(f"{container}:{copy.inner_path}/.", str(copy.host_path))
 
     def _start(self, container: str, request: RunRequest, log: Log) -> None:
         process.stream([self.name, "start", "--attach", container], log, timeout=request.timeout)
@@ -175,7 +185,10 @@ class ContainerRunner:
 
     @contextlib.contextmanager
     def _labelled_options(self, request: RunRequest) -> Iterator[list[str]]:
-        """Give the request's options, with labels by which its containers end with the block."""
+        """Give the request's options, with labels by which its containers end with the block.
+
+        The first option is the label of this job alone.
+        """
         job_label = f"{_JOB_LABEL}={uuid.uuid4().hex}"
         labels = [job_label, f"{_RUN_LABEL}={self.run_name}", _cache_label()]
         try:
@@ -210,6 +223,8 @@ def container_options(request: RunRequest, engine: ContainerEngine) -> list[str]
     ]
     if request.skip_entrypoint:
         options.append("--entrypoint=")
+    if request.terminal:
+        options.append("--tty")
     if request.as_root:
         options.append("--user=0")
     if request.directory:

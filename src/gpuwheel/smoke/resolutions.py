@@ -6,13 +6,17 @@ and the files.
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from gpuwheel.core import memo
-from gpuwheel.core.cache import cache_root, mark_used
+from gpuwheel.core.cache import cache_root, mark_used, scratch_directory
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.smoke import source_packages
 from gpuwheel.toolchains import downloads, pypi
 
 logger = logging.getLogger(__name__)
@@ -68,20 +72,48 @@ class Resolutions:
 
     def _resolve(self, python: str) -> list[Path]:
         """Ask the index, download the wheels, and remember which they are."""
-        files = pypi.resolve(
-            self.requirements,
-            python=python,
-            platform=self.platform,
-            indexes=self.indexes,
-            wheels_only=True,
-        )
-        needed = [file for file in files if self.is_needed(file.name)]
-        wheels = [downloads.download(file, self.indexes.urls) for file in needed]
+        with scratch_directory() as scratch:
+            try:
+                files = self._wheel_files(self.requirements, python)
+            except GpuwheelError as error:
+                logger.debug("looking for packages that have only their source, since %s", error)
+                files = self._files_with_built_wheels(python, scratch)
+            needed = [file for file in files if self.is_needed(file.name)]
+            wheels = [downloads.download(file, self.indexes.urls) for file in needed]
         # A URL may hold a login, so none is stored.
         resolution = _Resolution(time.time(), {file.name: file.sha256 for file in files})
         known = self._recall() | {python: resolution}
         memo.put(self._key, {version: asdict(answer) for version, answer in known.items()})
         return wheels
+
+    def _wheel_files(self, requirements: Iterable[str], python: str) -> list[downloads.File]:
+        return pypi.resolve(
+            requirements,
+            python=python,
+            platform=self.platform,
+            indexes=self.indexes,
+            wheels_only=True,
+        )
+
+    def _files_with_built_wheels(self, python: str, directory: Path) -> list[downloads.File]:
+        """Build a wheel of each package that has none, and list those with all the others."""
+        requirements = list(self.requirements)
+        sources = pypi.source_only(
+            requirements, python=python, platform=self.platform, indexes=self.indexes
+        )
+        built = []
+        for name, source in sources.items():
+            wheel = source_packages.build_wheel(
+                source, directory, python=python, target=self.platform, indexes=self.indexes
+            )
+            built.append(f"{name} @ {wheel.as_uri()}")
+
+        # The built wheel takes the place of a source's URL. The extras that it names still count.
+        remaining = [Requirement(text) for text in requirements]
+        for requirement in remaining:
+            if canonicalize_name(requirement.name) in sources:
+                requirement.url = None
+        return self._wheel_files([*map(str, remaining), *built], python)
 
     def _cached_wheels(self, resolution: _Resolution) -> list[Path] | None:
         """Return the needed wheels of a resolution, or None if the cache lacks any."""

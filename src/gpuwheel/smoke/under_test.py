@@ -8,18 +8,20 @@ from pathlib import Path
 from packaging import tags
 
 from gpuwheel import backends
+from gpuwheel.backends.base.build import VendorWheel
 from gpuwheel.backends.base.targets import Target
 from gpuwheel.backends.compatibility import choose_image, satisfies
 from gpuwheel.core.files import sha256_of
 from gpuwheel.core.wheel_names import WheelName
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.project.smoke_tests import SmokeFiles
-from gpuwheel.smoke import distro_wheel
+from gpuwheel.smoke import archive_wheel, distro_wheel
 from gpuwheel.smoke.carried import ready_made_checks
 from gpuwheel.smoke.machines import optional_packages
 from gpuwheel.smoke.payload.environment import allows_python
 from gpuwheel.smoke.payload.job import CellFacts, SmokeJob
 from gpuwheel.wheelhouse.directories import Artifact
+from gpuwheel.wheelhouse.records import ArtifactKind
 
 _PYTEST = "pytest>=8"
 
@@ -30,7 +32,7 @@ class WheelUnderTest:
 
     cell: Cell
     artifact: Artifact
-    """What users get for the cell: its own wheel, a bundle, or a distro's packages."""
+    """What users get for the cell: its own wheel or archive, a bundle, or a distro's packages."""
     smoke_files: SmokeFiles
     declared_operations: tuple[str, ...]
     """The operations that any cell of the matrix promises."""
@@ -45,7 +47,18 @@ class WheelUnderTest:
         """The file that the kit installs."""
         if self.artifact.is_distro_package:
             return distro_wheel.repack_as_wheel(self.artifact)
+        if self._is_archive:
+            return archive_wheel.wrap_in_wheel(self.artifact, self._vendor_wheels)
         return self.artifact.path
+
+    @property
+    def _is_archive(self) -> bool:
+        return self.artifact.kind is ArtifactKind.ARCHIVE
+
+    @functools.cached_property
+    def _vendor_wheels(self) -> list[VendorWheel]:
+        """What stands in for the toolkit that an archive's users have. A wheel names its own."""
+        return archive_wheel.vendor_wheels_for(self.artifact, self.cell) if self._is_archive else []
 
     @property
     def build_python(self) -> str:
@@ -97,10 +110,16 @@ class WheelUnderTest:
             modes=list(self.modes),
             supported_modes=list(backend.devices.smoke_modes),
             wheel=f"wheels/{cell.id}/{self.wheel.name}",
-            wheel_sha256=sha256_of(self.wheel) if is_repacked else self.artifact.sha256,
+            wheel_sha256=self.artifact.sha256 if self.artifact.is_wheel else sha256_of(self.wheel),
             requires=self.test_requirements,
             optional_packages=optional_packages(),
             library_directory=distro_wheel.LIBRARY_DIRECTORY if is_repacked else None,
+            archive=archive_wheel.ARCHIVE_PATH if self._is_archive else None,
+            vendor_directories=[
+                directory
+                for wheel in self._vendor_wheels
+                for directory in wheel.library_directories
+            ],
             tests=f"tests/{cell.id}",
             tests_digest=self.smoke_files.digest(cell),
             test_paths=list(settings.smoke),

@@ -69,7 +69,7 @@ def toolchain_for(
         request,
         locked,
         setup=setup,
-        setup_files=setup_inputs_digest(cell.settings, matrix.project_dir(cell), leave_out),
+        setup_files=setup_inputs_digest(cell.settings, matrix.source_root(cell), leave_out),
         setup_variables=cell.settings.pass_env,
     )
 

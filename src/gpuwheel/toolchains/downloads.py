@@ -51,7 +51,7 @@ def download(file: File, mirrors: Sequence[str] = ()) -> Path:
             digest.update(chunk)
             target.write(chunk)
         if digest.hexdigest() != file.sha256:
-            raise GpuwheelError(f"{file.name} arrived with the wrong SHA-256")
+            raise GpuwheelError(f"{file.name} arrived with the wrong SHA-256, {digest.hexdigest()}")
     return path
 
 

@@ -15,6 +15,7 @@ from gpuwheel.backends import pytorch
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.findings import Finding
 from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.load import is_python_project
 from gpuwheel.project.pyproject import read_pyproject
 from gpuwheel.toolchains import conda, pypi
 from gpuwheel.toolchains.downloads import File
@@ -36,6 +37,8 @@ def request_for_loading(cell: Cell, request: ToolchainRequest, project: Path) ->
     """Work out what the load of a cell's wheel may need, whatever the wheel turns out to link."""
     if cell.os != "linux":
         return LoadRequest()
+    if cell.settings.artifact == "archive" or not is_python_project(project):
+        return LoadRequest()  # An archive requires nothing, and is loaded with its toolchain.
     stated = [*_declared_dependencies(project), *(cell.settings.requires or ())]
     if cell.torch:
         stated.append(pytorch.requirement(cell.torch))

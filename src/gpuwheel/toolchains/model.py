@@ -35,7 +35,7 @@ ANY_MSVC = range(1910, 2000)
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 # Raise this whenever installing the same lock entry would make a different tree.
-_LAYOUT_VERSION = 2
+_LAYOUT_VERSION = 3
 _TORCH_INDEX_TERM = "torch: "
 
 
@@ -61,6 +61,8 @@ class ToolchainTraits:
     """
     lendable: bool = False
     """Whether the toolkit is one self-contained directory, which a distro's image can mount."""
+    has_trampoline: bool = False
+    """Whether the toolkit's compiler is a trampoline, so that every way to it leads to the shim."""
     has_bare_runtime: bool = False
     """Whether its wheels are tested with only Python and glibc, and not in the build's image."""
     has_containerfile: bool = True
@@ -332,6 +334,11 @@ class ToolchainTree:
     def prefix(self) -> Path:
         """The conda environment."""
         return self.home / "conda"
+
+    @property
+    def toolkit_home(self) -> Path:
+        """The toolkit in its vendor's layout, if the provider can give that."""
+        return self.home / self.request.backend
 
     @property
     def triple(self) -> str:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 
 from gpuwheel.core.cache import cache_dir, scratch_directory
 from gpuwheel.core.errors import GpuwheelError
@@ -62,6 +63,40 @@ def resolve(
     for package in tomllib.loads(pylock).get("packages", []):
         files += _files_of(package)
     return files
+
+
+def source_only(
+    requirements: Iterable[str], *, python: str, platform: str, indexes: Indexes
+) -> dict[str, str]:
+    """Find the packages that the requirements need and that have no wheel.
+
+    This returns a requirement for exactly that source, by the package's name.
+    """
+    requirements = list(requirements)
+    urls = {canonicalize_name(item.name): item.url for item in map(Requirement, requirements)}
+    arguments = ["pip", "compile", "-", "--format=pylock.toml", *_target_options(python, platform)]
+    try:
+        pylock = _run_uv(arguments, indexes, stdin="\n".join(requirements))
+    except CommandError as error:
+        raise GpuwheelError(f"cannot resolve the Python requirements: {error.output}") from None
+    sources = {}
+    for package in tomllib.loads(pylock).get("packages", []):
+        name = package["name"]
+        if url := urls.get(name):
+            if not urlsplit(url).path.endswith(".whl"):
+                sources[name] = f"{name} @ {url}"
+        elif "sdist" in package and not package.get("wheels"):
+            sources[name] = f"{name}=={package['version']}"
+    return sources
+
+
+def install_from_source(requirement: str, python: Path, directory: Path, indexes: Indexes) -> None:
+    """Build one package on this host, and put the files that its wheel has into a directory."""
+    arguments = ["pip", "install", "-r", "-", "--no-deps", "--link-mode=copy"]
+    try:
+        _run_uv([*arguments, f"--python={python}", f"--target={directory}"], indexes, requirement)
+    except CommandError as error:
+        raise GpuwheelError(f"cannot build {requirement}: {error.output}") from None
 
 
 def pin_of(file_name: str) -> str:

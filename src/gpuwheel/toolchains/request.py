@@ -11,7 +11,7 @@ from gpuwheel.backends import pytorch
 from gpuwheel.core.errors import InputError
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.schema import Settings
-from gpuwheel.project.metadata import BuildMetadata
+from gpuwheel.project.metadata import WITHOUT_PYTHON, BuildMetadata
 from gpuwheel.toolchains import conda, providers, windows_cross, windows_host
 from gpuwheel.toolchains.model import (
     ANY_MSVC,
@@ -123,6 +123,8 @@ def accepted_msvc(cell: Cell) -> range:
 
 def request_for(cell: Cell, project: BuildMetadata) -> ToolchainRequest:
     """Put together what a cell needs: its provider's compilers, Python, and the build tools."""
+    if cell.settings.artifact == "archive":
+        project = WITHOUT_PYTHON
     choice = toolchain_of(cell)
     on_windows_host = needs_windows_host(cell)
     is_windows_cross = cell.os == "windows" and not on_windows_host

@@ -35,7 +35,11 @@ def setup_inputs_digest(settings: Settings, project: Path, leave_out: Collection
         file_names = {path.name for path in paths}
         for name, source in files.items():
             is_named = name.name in file_names
-            if name in already_read or (not is_named and paths.isdisjoint(name.parents)):
+            in_named_directory = not paths.isdisjoint(name.parents)
+            if settings.source_root:
+                # The commands run below the root, so their paths start elsewhere.
+                in_named_directory = not file_names.isdisjoint(name.parts)
+            if name in already_read or not (is_named or in_named_directory):
                 continue
             inputs[name.as_posix()] = sha256_of(source)
             if is_named and source.stat().st_size < _LARGEST_SCRIPT_BYTES:

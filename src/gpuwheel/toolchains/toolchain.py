@@ -79,7 +79,13 @@ class Toolchain(ToolchainTree):
         """Return the variables by which a build finds its tools, PATH among them."""
         if self.request.on_windows_host:
             return windows_host.variables(self, self.provider)
-        path = [str(self.python.parent), str(self.prefix / "bin"), *self.provider.search_path(self)]
+        directories = [
+            self.python.parent,
+            self.provider.toolkit_programs(self),
+            self.prefix / "bin",
+        ]
+        path = [str(directory) for directory in directories if directory]
+        path += self.provider.search_path(self)
         variables = {"PATH": ":".join(path), "GPUWHEEL_TOOLCHAIN": str(self.prefix)}
         variables |= self.provider.variables(self)
         if self.request.windows_cross:
@@ -91,6 +97,12 @@ class Toolchain(ToolchainTree):
         if self.request.on_windows_host:
             return windows_host.batch_command(script, scratch)
         return [self.prefix / "bin/bash", "-ec", script]
+
+    def interactive_shell(self) -> Command:
+        """Return the command for a shell to type into, which reads none of the user's files."""
+        if self.request.on_windows_host:
+            return ["cmd", "/d"]
+        return [self.prefix / "bin/bash", "--norc"]
 
     def image(self) -> ToolchainImage:
         """Return the makings of the image that gpuwheel builds for this toolchain."""
@@ -183,6 +195,7 @@ class Toolchain(ToolchainTree):
         runner = local_runner(fixed_paths=self.fixed_paths)
         with scratch_directory() as scratch:
             directory = project.copy_to(scratch / "project") if project else scratch
+            inner = Path(PROJECT_PATH) if self.fixed_paths else directory
             mounts = (
                 Mount(self.root, TOOLCHAIN_PATH, writable=True),
                 Mount(directory, PROJECT_PATH, writable=True),
@@ -190,7 +203,7 @@ class Toolchain(ToolchainTree):
             for script in self.setup:
                 request = RunRequest(
                     command=self.shell(script, scratch),
-                    directory=PROJECT_PATH if self.fixed_paths else directory,
+                    directory=inner / project.subdirectory if project else inner,
                     variables=variables,
                     secrets=passed_variables(self.setup_variables),
                     mounts=mounts if self.fixed_paths else (),

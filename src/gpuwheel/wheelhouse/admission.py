@@ -46,6 +46,8 @@ class Candidate:
     """All the other files that the same build of a distro's recipe gave."""
     installed_parts: Sequence[Path] = ()
     """The parts that users install along with `path`."""
+    build_findings: Sequence[Finding] = ()
+    """What was noticed while it was compiled. These are waived and recorded like the audit's."""
     source_files: Mapping[str, str] = field(default_factory=dict)
     """The files behind the stamp's provenance. They are too many for the stamp itself."""
 
@@ -89,7 +91,7 @@ def admit(
     contents, findings = audit_by_kind(
         candidate.kind, candidate.path, candidate.cell, candidate.stamp
     )
-    findings = matrix.waive(findings)
+    findings = matrix.waive([*candidate.build_findings, *findings])
     recorded_load = None
     load_findings: Sequence[Finding] = ()
     if load and contents and not has_errors(findings):
@@ -115,7 +117,7 @@ def audit_by_kind(
     The gate calls this too, so that it judges an artifact exactly as admission did.
     """
     match kind:
-        case ArtifactKind.WHEEL:
+        case ArtifactKind.WHEEL | ArtifactKind.ARCHIVE:
             return _audit(path, cell, toolkit=None)
         case ArtifactKind.BUNDLE:
             # Any of its cells will do, because they share the platform and the size limit.
@@ -123,7 +125,7 @@ def audit_by_kind(
             findings = [finding for finding in findings if finding.code in _WHOLE_FILE_CODES]
             bundle_id = cell.bundle_keys["id"]
             return contents, [replace(finding, cell=bundle_id) for finding in findings]
-        case ArtifactKind.DISTRO_PACKAGE | ArtifactKind.ARCHIVE:
+        case ArtifactKind.DISTRO_PACKAGE:
             # The distro chooses the toolkit's version, which need not be the cell's.
             return _audit(path, cell, toolkit=stamp.cell["version"])
         case ArtifactKind.SDIST:
@@ -182,7 +184,9 @@ def _digests_of(candidate: Candidate) -> tuple[str | None, str | None]:
     match candidate.kind:
         case ArtifactKind.WHEEL | ArtifactKind.BUNDLE:
             return digests.content_digest(path), digests.installed_digest_of_wheel(path)
-        case ArtifactKind.DISTRO_PACKAGE | ArtifactKind.ARCHIVE:
+        case ArtifactKind.ARCHIVE:
+            return digests.digests_of_archive(path)
+        case ArtifactKind.DISTRO_PACKAGE:
             # A package's headers can differ in ways that matter, so no other inherits its passes.
             return None, digests.installed_digest_of_packages([path, *candidate.installed_parts])
         case ArtifactKind.SDIST:

@@ -9,8 +9,10 @@ import csv
 import hashlib
 import io
 import re
+import tarfile
 import zipfile
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from packaging.metadata import parse_email
@@ -27,6 +29,7 @@ _ONLY_FOR_AN_EXTRA = re.compile(r";.*\bextra\s*==")
 _INERT_IN_A_PACKAGE = re.compile(
     r"^usr/share/(doc|licenses|man)/|\.(dist|egg)-info/(?!entry_points\.txt$)|\.pyc$"
 )
+_INERT_IN_AN_ARCHIVE = re.compile(r"^share/(doc|licenses|man)(/|$)|(^|/)(cmake|pkgconfig)/")
 
 
 def content_digest(wheel: Path) -> str | None:
@@ -63,6 +66,22 @@ def installed_digest_of_wheel(wheel: Path) -> str:
                 requirements += fields.get("requires_dist", [])
     always_required = {text for text in requirements if not _ONLY_FOR_AN_EXTRA.search(text)}
     return digest_of([files, sorted(always_required)])
+
+
+def digests_of_archive(path: Path) -> tuple[str, str]:
+    """Return an archive's content digest and its installed digest, which mean what a wheel's do."""
+    files = {}
+    with tarfile.open(path, "r|gz") as archive:
+        for entry in archive:
+            # The top directory's name holds the version.
+            name = entry.name.partition("/")[2]
+            content = archive.extractfile(entry) if entry.isfile() else None
+            sha256 = _sha256_of_chunks(iter(partial(content.read, 2**20), b"")) if content else None
+            if name != STAMP_NAME:
+                files[name] = [sha256, entry.linkname, entry.mode]
+    provenance = (read_stamp(path) or {}).get("provenance")
+    code = {name: file for name, file in files.items() if not _INERT_IN_AN_ARCHIVE.search(name)}
+    return digest_of([path.name, files, provenance]), digest_of(code)
 
 
 def installed_digest_of_packages(packages: Sequence[Path]) -> str:

@@ -10,7 +10,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import assert_never
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import PARTIAL, file_lock, make_ignored_directory, remove_tree, sha256_of
@@ -67,14 +66,13 @@ class Artifact:
 
     @property
     def is_distro_package(self) -> bool:
-        """Whether a distro's recipe built the artifact, as a package or as an archive."""
-        match self.kind:
-            case ArtifactKind.DISTRO_PACKAGE | ArtifactKind.ARCHIVE:
-                return True
-            case ArtifactKind.WHEEL | ArtifactKind.BUNDLE | ArtifactKind.SDIST:
-                return False
-            case _:
-                assert_never(self.kind)
+        """Whether a distro's recipe built the artifact."""
+        return self.kind is ArtifactKind.DISTRO_PACKAGE
+
+    @property
+    def is_wheel(self) -> bool:
+        """Whether pip can install it as it is."""
+        return self.kind in (ArtifactKind.WHEEL, ArtifactKind.BUNDLE)
 
     @property
     def packages(self) -> list[Path]:
@@ -91,6 +89,16 @@ class CellDirectory:
     @property
     def log(self) -> Path:
         return self.path / "build.log"
+
+    @property
+    def back_end_logs(self) -> Path:
+        """The directory for the logs that CMake or Meson wrote during a failed build."""
+        return self.path / "logs"
+
+    @property
+    def compiler_calls(self) -> Path:
+        """The file that lists each call of a compiler in the last build."""
+        return self.path / "compiler-calls.log"
 
     @property
     def record_path(self) -> Path:
@@ -176,7 +184,7 @@ class CellDirectory:
         for path in self.path.glob("*"):
             if (_suffix_of(path.name) in suffixes or path.name in names) and path.is_file():
                 files.add(path)
-        return files - {self.record_path, self.log}
+        return files - {self.record_path, self.log, self.compiler_calls}
 
     def remove_leftovers(self, kept: BuildRecord, artifact_files: set[Path]) -> None:
         """Delete the given files that are not part of `kept`, and whatever was set aside."""

@@ -182,13 +182,14 @@ def pack_body(tree: Path, body: Path) -> None:
     body.with_suffix(_RECORD_ROWS_SUFFIX).write_text("".join(rows), "utf-8")
 
 
-def seal(body: Path, stamp: str, wheel: Path) -> None:
-    """Write a finished wheel, which is a copy of the body with the stamp and RECORD appended."""
+def seal(body: Path, stamp: str | None, wheel: Path) -> None:
+    """Write a finished wheel, which is a copy of the body with any stamp and RECORD appended."""
     dist_info = WheelName.parse(body.name).dist_info
     rows = body.with_suffix(_RECORD_ROWS_SUFFIX).read_text("utf-8")
     shutil.copyfile(body, wheel)
     with zipfile.ZipFile(wheel, "a") as archive:
-        rows += _add_text(archive, f"{dist_info}/{STAMP_NAME}", stamp)
+        if stamp is not None:
+            rows += _add_text(archive, f"{dist_info}/{STAMP_NAME}", stamp)
         # RECORD lists itself, with no hash and no size.
         rows += f"{dist_info}/RECORD,,\n"
         _add_text(archive, f"{dist_info}/RECORD", rows)

@@ -41,9 +41,9 @@ class ArtifactKind(StrEnum):
     SDIST = "sdist"
     """A project's source distribution."""
     ARCHIVE = "archive"
-    """The files that a distro's recipe installs, in a plain archive such as Gentoo's image zip."""
+    """What a CMake project installs, in a tar archive."""
     DISTRO_PACKAGE = "distro-package"
-    """A package that a distro's package manager installs."""
+    """What a distro's recipe builds: a package or, for Gentoo, a zip of the installed files."""
 
 
 class RecordModel(BaseModel):
@@ -252,8 +252,6 @@ def _fields_missing_from_0_1_0(record: Mapping[str, Any]) -> dict[str, object]:
     file_name = str(record.get("file"))
     if file_name.endswith(".whl"):
         kind = ArtifactKind.BUNDLE if record.get("members") else ArtifactKind.WHEEL
-    elif file_name.endswith(".zip"):
-        kind = ArtifactKind.ARCHIVE
     else:
         kind = ArtifactKind.DISTRO_PACKAGE
 

@@ -43,7 +43,7 @@ class ShippedArtifacts:
         bundle was made from this very artifact. A bundle is returned with the toolchain and the
         source of the cell's record, because those say how the cell's library was built.
         """
-        if not self._matrix.bundle or built.is_distro_package:
+        if not self._matrix.bundle or not built.is_wheel:
             return built
 
         bundle = self._bundle(cell.bundle_keys["id"])

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from gpuwheel.backends.base.targets import Dialect
+from gpuwheel.backends.base.targets import Dialect, Target
 from gpuwheel.core.platforms import Os
 from gpuwheel.core.versions import Version
 
@@ -50,6 +51,24 @@ class BuildSupport:
     """The environment variables that tell CMake the targets, each with the dialect of its value."""
     pytorch_target_variables: Mapping[str, Dialect] = {}
     """The same for PyTorch's extension builder."""
+
+    device_flags: Path | None = None
+    """The module by which the compiler shim reads and writes a device compiler's targets.
+
+    It may use only the standard library, and defines:
+
+        COMPILER             the name of the vendor's compiler
+        FLAG_VARIABLES       the variables from which that compiler takes further options
+        builds_device_code   whether a call of any compiler needs targets
+        is_for_one_target    whether a call's output can hold only one target
+        named_targets        the targets that a call names, spelt as `Target` spells them
+        with_targets         a call's arguments, with other targets
+        spell_link_flags     gcc's link options, as the vendor's compiler takes them
+    """
+
+    def pytorch_properties(self, chip: Target) -> dict[str, str | int]:
+        """Return what torch.cuda.get_device_properties says of a processor's architecture."""
+        return {}
 
     def target_environment(self, spell: Callable[[Dialect], str]) -> dict[str, str]:
         """Return all the variables that tell a wheel's build its targets.

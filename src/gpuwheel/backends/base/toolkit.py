@@ -31,6 +31,14 @@ class ToolkitSetup:
 
     compiler_name = ""
     """The program that compiles device code, as in "nvcc"."""
+    home_variables: tuple[str, ...] = ()
+    """The variables by which builds look for the toolkit's root, the most usual one first."""
+    compiler_variables: tuple[str, ...] = ()
+    """The variables that name a compiler, besides CC and CXX."""
+    program_directories: tuple[str, ...] = ("bin",)
+    """The directories under the toolkit's root that may hold compilers."""
+    usual_home = ""
+    """Where the vendor's installer puts the toolkit on Linux, if builds take that for granted."""
     probe_script = ""
     """Python code that prints a line "name: version" for each of `probed_versions`.
 
@@ -54,7 +62,15 @@ class ToolkitSetup:
         """
         return {}
 
+    def library_with(self, name: str) -> str | None:
+        """Return the entry of `libraries` that has a header, a library or a CMake package."""
+        return None
+
     # For the toolchain "conda".
+
+    def static_conda_package(self, library: str) -> str | None:
+        """Name the package with the static form of an entry of `libraries`, if there is one."""
+        return None
 
     def why_not_from_conda(self, version: Version | None) -> str | None:
         """Explain, in sentences with a remedy, why conda-forge cannot supply this toolkit."""
@@ -71,8 +87,16 @@ class ToolkitSetup:
         return None
 
     def conda_layout(self, arch: Arch) -> dict[str, str]:
-        """Map each directory of the vendor's own layout to its place in conda's prefix."""
+        """Map each directory of the vendor's layout, except bin, to its place in conda's prefix."""
         return {}
+
+    def owns_conda_package(self, name: str) -> bool:
+        """Say whether a conda package is part of the toolkit, so that its programs are too."""
+        return False
+
+    def conda_compiler_links(self, arch: Arch) -> list[str]:
+        """List the links in conda's prefix by which build systems also reach the compiler."""
+        return []
 
     def conda_facts(self, versions: Mapping[str, str]) -> dict[str, str]:
         """Pick what a build record should say from the versions of the locked conda packages."""

@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
 from gpuwheel.backends.base.build import BuildSupport, LibraryUse, VendorWheel, dll_patterns
-from gpuwheel.backends.base.targets import Dialect
+from gpuwheel.backends.base.targets import Dialect, Target
 from gpuwheel.backends.cuda import packages, symbol_history, tables
 from gpuwheel.backends.cuda.tables import CudaLibrary
+from gpuwheel.backends.cuda.targets import only_sms
 from gpuwheel.core.platforms import Os
 from gpuwheel.core.versions import Version
 
@@ -20,6 +22,11 @@ class CudaBuildSupport(BuildSupport):
 
     target_variables: Mapping[str, Dialect] = {"CUDAARCHS": "cmake"}
     pytorch_target_variables: Mapping[str, Dialect] = {"TORCH_CUDA_ARCH_LIST": "torch"}
+    device_flags = Path(__file__).with_name("device_flags.py")
+
+    def pytorch_properties(self, chip: Target) -> dict[str, str | int]:
+        (sm,) = only_sms([chip])
+        return {"major": sm.major, "minor": sm.number % 10}
 
     def never_bundled(self) -> list[str]:
         stems = tables.driver_stems()

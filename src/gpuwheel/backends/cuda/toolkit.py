@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gpuwheel.backends.base.toolkit import ToolkitRelease, ToolkitSetup
@@ -18,6 +19,9 @@ class CudaToolkitSetup(ToolkitSetup):
     """CUDA comes from conda-forge, NVIDIA's wheels, an image or the host."""
 
     compiler_name = "nvcc"
+    home_variables = (*_HOME_VARIABLES, "CUDA_ROOT")
+    compiler_variables = ("CUDACXX", "CUDAHOSTCXX")
+    usual_home = "/usr/local/cuda"
     probe_script = r"""
 print("nvcc:", first_match(r", V([0-9.]+)", version_text(os.environ.get("CUDACXX", "nvcc"))))
 """
@@ -36,6 +40,20 @@ print("nvcc:", first_match(r", V([0-9.]+)", version_text(os.environ.get("CUDACXX
             "CUDAHOSTCXX": host_compiler,
             "NVCC_CCBIN": host_compiler,
         }
+
+    def library_with(self, name: str) -> str | None:
+        bare_name = name.lower().partition("_static")[0]
+        bare_name = {"nvidia-ml": "nvml", "nvtx3": "nvtx"}.get(bare_name, bare_name)
+        for library in tables.cuda_libraries().values():
+            if any(fnmatchcase(name, pattern) for pattern in library.headers):
+                return library.name
+            if bare_name in (library.name, *(stem.lower() for stem in library.stems)):
+                return library.name
+        return None
+
+    def static_conda_package(self, library: str) -> str | None:
+        package = tables.cuda_libraries()[library].conda
+        return f"{package.removesuffix('-dev')}-static" if package.startswith("lib") else None
 
     def why_not_from_conda(self, version: Version | None) -> str | None:
         if version and version.major < _FIRST_MAJOR_ON_CONDA:
@@ -70,13 +88,21 @@ print("nvcc:", first_match(r", V([0-9.]+)", version_text(os.environ.get("CUDACXX
     def conda_layout(self, arch: Arch) -> dict[str, str]:
         target = f"targets/{_TARGET_DIRECTORIES[arch]}"
         return {
-            "bin": "bin",
             "nvvm": "nvvm",
             "targets": "targets",
             "include": f"{target}/include",
             "lib64": f"{target}/lib",
             "lib": f"{target}/lib",
+            "extras/CUPTI/include": f"{target}/include",
+            "extras/CUPTI/lib64": f"{target}/lib",
         }
+
+    def owns_conda_package(self, name: str) -> bool:
+        return name.startswith("cuda-")
+
+    def conda_compiler_links(self, arch: Arch) -> list[str]:
+        # nvcc says that this directory is its root, and CMake then looks for nvcc there.
+        return [f"targets/{_TARGET_DIRECTORIES[arch]}/bin/nvcc"]
 
     def conda_facts(self, versions: Mapping[str, str]) -> dict[str, str]:
         return {"nvcc": versions["cuda-nvcc"]} if "cuda-nvcc" in versions else {}

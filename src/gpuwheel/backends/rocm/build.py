@@ -1,9 +1,10 @@
 """How a build is told its ROCm targets, and which of AMD's libraries its wheel leaves out."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from gpuwheel.backends.base.build import BuildSupport, dll_patterns
-from gpuwheel.backends.base.targets import Dialect
+from gpuwheel.backends.base.targets import Dialect, Target
 from gpuwheel.backends.rocm.packages import library_stems
 
 
@@ -12,6 +13,12 @@ class RocmBuildSupport(BuildSupport):
 
     target_variables: Mapping[str, Dialect] = {"GPU_TARGETS": "gfx"}
     pytorch_target_variables: Mapping[str, Dialect] = {"PYTORCH_ROCM_ARCH": "gfx"}
+    device_flags = Path(__file__).with_name("device_flags.py")
+
+    def pytorch_properties(self, chip: Target) -> dict[str, str | int]:
+        # The last two characters of a name such as gfx90a are the minor version and the stepping.
+        version = chip.chip_name.removeprefix("gfx")
+        return {"major": int(version[:-2]), "minor": int(version[-2], 16), "gcnArchName": str(chip)}
 
     def target_environment(self, spell: Callable[[Dialect], str]) -> dict[str, str]:
         # This one is for projects that pass it on to CMake's variable of the same name.

@@ -34,6 +34,9 @@ class RocmToolkitSetup(ToolkitSetup):
     """ROCm comes from an image, Debian, AMD's wheels or the host."""
 
     compiler_name = "hipcc"
+    home_variables = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
+    compiler_variables = ("HIPCXX",)
+    program_directories = ("bin", "llvm/bin", "lib/llvm/bin")
     probe_script = r"""
 def rocm_file(name):
     path = os.path.join(os.environ.get("ROCM_PATH", "/opt/rocm"), name)
@@ -59,6 +62,12 @@ print("hip:", hip or version_text("hipconfig").strip())
 
     def variables(self, home: Path, programs: Path, host_compiler: str) -> dict[str, str]:
         return dict.fromkeys(_HOME_VARIABLES, str(home))
+
+    def library_with(self, name: str) -> str | None:
+        match = re.match(r"(?:hip|roc)(blas|sparse|fft|rand|solver|cub)|(miopen|rccl|roctx)", name)
+        if not match:
+            return None
+        return match[1] or {"miopen": "cudnn", "rccl": "nccl", "roctx": "nvtx"}[match[2]]
 
     def why_not_from_conda(self, version: Version | None) -> str:
         return (

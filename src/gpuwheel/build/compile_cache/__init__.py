@@ -1,7 +1,7 @@
 """The compile cache, through which cells and runs share the object files that they compile.
 
-    compiler launcher -> sccache -> object server -> object store (-> shared store)
-    `------ where the build runs ------'  `------------- in gpuwheel -------------'
+    compiler shim -> launcher_main -> sccache -> object server -> object store (-> shared store)
+    `---------- where the build runs -------'    `---------------- in gpuwheel ---------------'
 
 `sccache.with_sccache` sets all of that up for one build, and `launcher_main` decides when an
 object may be reused. Finished wheels are cached apart from this, by

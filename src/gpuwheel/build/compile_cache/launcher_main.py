@@ -1,13 +1,11 @@
 """Run one compile through sccache, adding to its key what sccache itself would overlook.
 
-Usage: python launcher_main.py SCCACHE DATE_HEADER COMPILER ARGUMENT...
-
 sccache knows a compile by its flags and its preprocessed text, from which it has removed line
 numbers, columns and file names. It does not know what the assembler or a plug-in reads. So this
 script preprocesses the source too, and hands sccache a digest of what was read. A compile that may
 read something which cannot be seen gets a random digest, and so is never reused.
 
-This runs where the build does, on the toolchain's Python, and uses only the standard library.
+The compiler shim calls `main`, on the toolchain's Python, so this uses only the standard library.
 """
 
 from __future__ import annotations
@@ -249,7 +247,7 @@ def add_precompiled_header(inputs: CompileInputs, header: Path) -> None:
             inputs.read(precompiled)
 
 
-def nvcc_has_gcc_write_debug_information(compiler: str, arguments: tuple[str, ...]) -> bool:
+def nvcc_has_gcc_write_debug_information(compiler: str, arguments: list[str]) -> bool:
     """Say whether this is nvcc with gcc as its host compiler, and with -g for the host's code."""
     if not compiler.endswith("nvcc"):
         return False
@@ -259,27 +257,61 @@ def nvcc_has_gcc_write_debug_information(compiler: str, arguments: tuple[str, ..
     return HOST_DEBUG_FLAG.search(flags) is not None
 
 
-def main(sccache: str, date_header: str, compiler: str, *arguments: str) -> None:
-    command = [sccache, compiler, *arguments]
+def without_dependency_flags(arguments: list[str]) -> list[str]:
+    """Drop the flags that ask nvcc for a list of headers, which a tree built once never reads.
+
+    Workaround for sccache 0.16: for that list, it has nvcc preprocess the file for each target.
+    """
+    kept = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        if argument in ("-MT", "-MF"):
+            next(remaining, None)
+        elif argument != "-MD":
+            kept.append(argument)
+    return kept
+
+
+def with_toolkit_headers(compiler: str, arguments: list[str]) -> list[str]:
+    """Pass the toolkit's headers with -isystem, at the place in the search that they have anyway.
+
+    CMake does so only for a target that links one of the toolkit's libraries. That changes the
+    preprocessed source, so cells that differ in what they link would share no objects.
+    """
+    home = os.environ.get("CUDA_HOME") or Path(compiler).parents[1]
+    headers = Path(home, "include").resolve()
+    if not (headers / "cuda_runtime.h").is_file() or headers == Path("/usr/include"):
+        return arguments
+    for argument in arguments:
+        if os.path.realpath(argument.removeprefix("-I").removeprefix("-isystem=")) == str(headers):
+            return arguments
+    return ["-isystem", str(headers), *arguments]
+
+
+def main(settings: dict[str, str], compiler: str, arguments: list[str]) -> None:
+    """Become sccache. `settings` has the paths of "sccache", "date_header" and the like."""
+    directory = Path.cwd()
+    if compiler.endswith("/nvcc") and directory.is_relative_to(settings["build_tree"]):
+        arguments = without_dependency_flags(arguments)
+        if "CMakeFiles" not in directory.parts:
+            arguments = with_toolkit_headers(compiler, arguments)
+
+    command = [settings["sccache"], compiler, *arguments]
     inputs = CompileInputs()
     try:
-        observe(inputs, compiler, list(arguments))
+        observe(inputs, compiler, arguments)
     except UnseenInputError as error:
         # CMake takes some words on a trial compile's standard error for a failure.
-        if not TRIAL_NAME.search(os.fsencode(Path.cwd())):
+        if not TRIAL_NAME.search(os.fsencode(directory)):
             sys.stderr.write(f"gpuwheel: this object is never reused, since {error}\n")
         inputs.add(os.urandom(32))
     except (OSError, ValueError, RecursionError, subprocess.CalledProcessError):
         # If the fault is in the source or the flags, the compiler is about to explain it.
         inputs.add(os.urandom(32))
     if inputs.uses_date:
-        inputs.read(Path(date_header))
-        command += ["-include", date_header]
+        inputs.read(Path(settings["date_header"]))
+        command += ["-include", settings["date_header"]]
     if nvcc_has_gcc_write_debug_information(compiler, arguments):
-        command.append(f"-Xcompiler=-specs={Path(__file__).with_name('gcc-wrapper.specs')}")
+        command.append(f"-Xcompiler=-specs={settings['gcc_specs']}")
     sys.stderr.flush()
-    os.execve(sccache, command, {**os.environ, KEY_VARIABLE: inputs.digest.hexdigest()})
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    os.execve(command[0], command, {**os.environ, KEY_VARIABLE: inputs.digest.hexdigest()})

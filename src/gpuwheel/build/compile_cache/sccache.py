@@ -1,12 +1,10 @@
-"""Put sccache in front of the compilers of one build."""
+"""Give one build its sccache, to which the compiler shim then hands each compile."""
 
 import contextlib
 import functools
 import logging
 import os
 import re
-import shlex
-import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -28,7 +26,6 @@ logger = logging.getLogger(__name__)
 _SCCACHE_PATH = "/opt/gpuwheel/sccache"
 _SERVER_SOCKET = "sccache"
 _STORE_SOCKET = "store"
-_CMAKE_LANGUAGES = ("C", "CXX", "CUDA", "HIP")
 # The locked files that take part in compiling. Headers need not be among them, because they show
 # in the preprocessed source.
 _COMPILER_PACKAGES = re.compile(
@@ -60,7 +57,7 @@ def compilers_digest(toolchain: Toolchain) -> str:
 def with_sccache(
     workspace: Workspace, server: ObjectServer | None, inputs_key: str
 ) -> Iterator[Workspace]:
-    """Yield the workspace with its compilers behind sccache, or as it is if there is no server.
+    """Yield the workspace with what the shim needs to use sccache, if there is a server.
 
     `inputs_key` is the cache key of the whole wheel. Variables of the matrix win over sccache's.
     """
@@ -80,18 +77,23 @@ def with_sccache(
 
 def _settings(key_salt: str) -> dict[str, str]:
     """Return the variables that sccache gets on any host. The salt goes into each of its keys."""
-    return {"SCCACHE_C_CUSTOM_CACHE_BUSTER": key_salt, "SCCACHE_IDLE_TIMEOUT": "0"}
+    return {
+        "SCCACHE_C_CUSTOM_CACHE_BUSTER": key_salt,
+        "SCCACHE_IDLE_TIMEOUT": "0",
+        # Workaround for sccache 0.16: it cannot cache a compile with PyTorch's dependency flags.
+        "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1",
+    }
 
 
 @contextlib.contextmanager
 def _on_linux_host(
     workspace: Workspace, server: ObjectServer, settings: Mapping[str, str]
 ) -> Iterator[Workspace]:
-    """Run compilers through our launcher script, and keep their objects in the object server."""
+    """Run compilers through `launcher_main`, and keep their objects in the object server."""
     directory = workspace.sccache_directory
     directory.mkdir()
-    launcher = _write_launcher(workspace)
-    variables = {**_launcher_variables(workspace, str(launcher)), **settings}
+    workspace = replace(workspace, cache_settings=_write_launcher_files(workspace))
+    variables = dict(settings)
 
     with _short_path_to(directory) as short_path, server.listening(f"{short_path}/{_STORE_SOCKET}"):
         if workspace.fixed_paths:
@@ -103,11 +105,11 @@ def _on_linux_host(
                 server_directory=workspace.container_path(workspace.directory),
             )
             # The first compiler starts sccache's server, which ends with the container or sandbox.
-            yield replace(
-                workspace,
-                variables={**variables, **workspace.variables},
-                sccache=Mount(sccache_program(), _SCCACHE_PATH),
-            )
+            mounts = [
+                Mount(sccache_program(), _SCCACHE_PATH),
+                Mount(directory, workspace.inner(directory)),
+            ]
+            yield workspace.adding({**variables, **workspace.variables}, mounts)
         else:
             variables |= _socket_variables(store_directory=short_path, server_directory=short_path)
             with _sccache_server(workspace, variables):
@@ -125,7 +127,6 @@ def _on_windows_host(
         return
 
     variables = {
-        **_launcher_variables(workspace, str(sccache_program())),
         **settings,
         "SCCACHE_DIR": str(server.store.directory / "sccache"),
         "SCCACHE_DIRECT": "false",
@@ -134,51 +135,32 @@ def _on_windows_host(
     if not server.allow_hits:
         variables["SCCACHE_RECACHE"] = "1"
     try:
-        yield replace(workspace, variables={**variables, **workspace.variables})
+        yield replace(
+            workspace,
+            variables={**variables, **workspace.variables},
+            cache_settings={"launcher": str(sccache_program())},
+        )
     finally:
         # The first compiler starts sccache's server, so there may be none to stop.
         with contextlib.suppress(CommandError):
             capture([sccache_program(), "--stop-server"], env={**workspace.variables, **variables})
 
 
-def _launcher_variables(workspace: Workspace, launcher: str) -> dict[str, str]:
-    """Return the variables that make CMake and PyTorch run their compilers through a launcher."""
-    # Workaround for sccache 0.16: it does not know clang-cl as a cross compiler.
-    languages = ("CUDA",) if workspace.toolchain.request.windows_cross else _CMAKE_LANGUAGES
-    variables = {f"CMAKE_{language}_COMPILER_LAUNCHER": launcher for language in languages}
-    nvcc = workspace.variables.get("CUDACXX")
-    if nvcc:
-        words = [launcher, nvcc]
-        variables["PYTORCH_NVCC"] = " ".join(words) if os.name == "nt" else shlex.join(words)
-        # Workaround for sccache 0.16: it cannot cache a compile with PyTorch's dependency flags.
-        variables["TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES"] = "1"
-    return variables
-
-
-def _write_launcher(workspace: Workspace) -> Path:
-    """Write the script that runs a compiler through sccache, and return the build's path to it."""
+def _write_launcher_files(workspace: Workspace) -> dict[str, str]:
+    """Write the files that `launcher_main` hands to compilers, and return its settings."""
     directory = workspace.sccache_directory
-    main_script = directory / "launcher_main.py"
-    shutil.copyfile(Path(__file__).with_name(main_script.name), main_script)
     gcc_wrapper = directory / "gcc-wrapper"
     gcc_wrapper.write_text(template(__package__, "gcc-wrapper.sh", {}).render(), "utf-8")
     gcc_wrapper.chmod(0o755)
     # sccache would take the value of -wrapper for a second source file, so it goes by a specs file.
-    specs = f"*self_spec:\n+ -wrapper {workspace.container_path(gcc_wrapper)}\n"
-    gcc_wrapper.with_suffix(".specs").write_text(specs, "utf-8")
-
-    filters = {"quote": lambda value: shlex.quote(str(value))}
-    text = template(__package__, "launcher.sh", filters).render(
-        sccache=_SCCACHE_PATH if workspace.fixed_paths else sccache_program(),
-        build_tree=workspace.container_path(workspace.build_tree),
-        python=workspace.toolchain.base_python,
-        main_script=workspace.container_path(main_script),
-        date_header=workspace.container_path(_write_date_header(directory)),
-    )
-    script = directory / "launcher"
-    script.write_text(text, "utf-8")
-    script.chmod(0o755)
-    return workspace.container_path(script)
+    specs = gcc_wrapper.with_suffix(".specs")
+    specs.write_text(f"*self_spec:\n+ -wrapper {workspace.inner(gcc_wrapper)}\n", "utf-8")
+    return {
+        "sccache": _SCCACHE_PATH if workspace.fixed_paths else str(sccache_program()),
+        "build_tree": workspace.inner(workspace.build_tree),
+        "date_header": workspace.inner(_write_date_header(directory)),
+        "gcc_specs": workspace.inner(specs),
+    }
 
 
 def _write_date_header(directory: Path) -> Path:

@@ -12,11 +12,11 @@ from gpuwheel.binaries.distribution import read_distribution
 from gpuwheel.checks.loading.installed_paths import installed_path
 from gpuwheel.toolchains.load_files import ResolvedPackage, unpacked_package
 from gpuwheel.toolchains.toolchain import Toolchain
-from gpuwheel.wheelhouse import packing
+from gpuwheel.wheelhouse import archives, packing
 
 
 class TrialInstallation:
-    """A prefix that holds the wheel, and to which its requirements are added as they are needed."""
+    """A prefix that holds the wheel or archive, and gets its requirements as they are needed."""
 
     def __init__(self, directory: Path, wheel: Path, toolchain: Toolchain) -> None:
         self.prefix = directory / "prefix"
@@ -27,6 +27,9 @@ class TrialInstallation:
         """The libraries of those requirements, by file name."""
         self._toolchain = toolchain
 
+        if wheel.suffix != ".whl":
+            archives.unpack(wheel, self.site_packages)
+            return
         tree = directory / "wheel"
         packing.unpack(wheel, tree)
         for file in [path for path in tree.rglob("*") if path.is_file()]:

@@ -224,6 +224,11 @@ class _WheelLoad:
 
     def _library_to_load(self, library: Library) -> LibraryToLoad:
         installation = self._installation
+        if self._contents.kind == "archive":
+            # A program links such a library, so it must load by itself.
+            needed = [name for name in library.needed if self._may_be_foreign(name)]
+            path = installation.path_of(library.path)
+            return LibraryToLoad(path=path, needed=needed, packages=[], frameworks=[], helpers=[])
         helpers = {
             other.name: installation.path_of(other.path)
             for other in self._libraries
@@ -321,5 +326,7 @@ def _suppliers_of(file_name: str) -> set[str]:
 
 def _oldest_glibc_minor(wheel_name: str) -> int | None:
     """Return the N of the oldest glibc 2.N that a wheel's tags name, if they name any."""
+    if not wheel_name.endswith(".whl"):
+        return None
     minors = [glibc_minor_of(platform) for platform in WheelName.parse(wheel_name).platforms]
     return min((minor for minor in minors if minor is not None), default=None)

@@ -79,7 +79,11 @@ def targets_differ(context: AuditContext) -> Iterator[Finding]:
             compiled.update(target for target in module.targets if target.needs_jit)
     missing = [target for target in cell.targets if target not in compiled]
     if missing and not any(library.code.unknown for library in libraries):
-        message = f"The build dropped {comma_list(missing)}. It holds {comma_list(held) or 'none'}."
+        message = (
+            f"The build dropped {comma_list(missing)}. It holds {comma_list(held) or 'none'}. "
+            "If the project sets its own targets, pass the cell's by its variable, or set "
+            "`force-targets = true` under [project]."
+        )
         yield Finding("error", "target-missing", message)
 
     def unrequested(targets: list[Target]) -> str:

@@ -27,7 +27,8 @@ _RELATIVE_TO_ORIGIN = re.compile(r"\$\{?ORIGIN\b")
 
 def loading(context: AuditContext) -> Iterator[Finding]:
     """Report whatever would keep a library from loading."""
-    if context.contents.kind not in _WITH_UNREAD_REQUIREMENTS:
+    # An archive of gpuwheel's own is meant to need only the system, the driver and the toolkit.
+    if context.contents.kind not in _WITH_UNREAD_REQUIREMENTS or context.contents.stamp:
         yield from check_loading(context.loader)
         return
     for rule in FILE_RULES:

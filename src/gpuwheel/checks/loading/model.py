@@ -161,7 +161,11 @@ class LoaderModel:
 
     def is_essential(self, library: Library) -> bool:
         """Say whether the package is broken if this library does not load."""
-        return self.contents.kind == "file" or library.path in self._essential_paths
+        # An archive has no Python code that could do without one of its libraries.
+        is_own_archive = self.contents.kind == "archive" and self.cell is not None
+        return (
+            self.contents.kind == "file" or is_own_archive or library.path in self._essential_paths
+        )
 
     def severity_for(self, libraries: Iterable[Library]) -> Severity:
         """Choose an error if any of these libraries is essential, and else a warning."""

@@ -17,7 +17,6 @@ from gpuwheel.distros.base import (
 from gpuwheel.distros.ebuild import portage, spelling
 from gpuwheel.distros.package import Package
 from gpuwheel.matrix.cell import Cell
-from gpuwheel.wheelhouse.records import ArtifactKind
 
 _GENTOO_PYTHONS = ("3.12", "3.13", "3.14")
 # The value of DISTUTILS_USE_PEP517, by the top-level module of the Python build back end.
@@ -39,7 +38,6 @@ class EbuildDistro(Distro):
     filters = spelling.FILTERS
     archive_directory = "distfiles"
     # The build stops before Portage would merge the files, and zips them.
-    artifact_kind = ArtifactKind.ARCHIVE
 
     def spell_version(self, version: Version) -> str:
         return spelling.spell_version(version)

@@ -99,7 +99,7 @@ def _path_in_repository(matrix: Matrix) -> str:
 
 def _needs_git_history(matrix: Matrix) -> bool:
     """Say whether a build reads git's history, which a CI service does not fetch by default."""
-    one_cell_for_each_path = {cell.settings.path: cell for cell in matrix.cells}
+    one_cell_for_each_path = {cell.project_key: cell for cell in matrix.cells}
     projects = {matrix.source_dir(cell) for cell in one_cell_for_each_path.values()}
     if any(cell.settings.git for cell in matrix.cells):
         return True
@@ -117,6 +117,11 @@ def _check_settings(matrix: Matrix) -> None:
     if "index" in settings.publish and "release" not in settings.publish:
         message = "the index links to the release's files, but the pipeline makes no release"
         raise InputError(message, tip='Add "release" to `publish`.', where=where)
+
+    for_wheels_only = [place for place in settings.publish if place in ("pypi", "index")]
+    if for_wheels_only and any(matrix.builds_archive(cell) for cell in matrix.cells):
+        message = f"`{for_wheels_only[0]}` takes only Python packages, and a cell gives an archive"
+        raise InputError(message, tip='Set `publish = "release"` under [ci].', where=where)
 
     has_wheel_for_pypi = any(
         not cell.settings.label and cell.settings.platform != "linux" for cell in matrix.cells

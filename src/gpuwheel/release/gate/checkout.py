@@ -60,7 +60,7 @@ class Checkout:
         self._out = out.resolve()
         self._cleanup = cleanup
         self._commits: dict[str, Checkout | None] = {}
-        self._projects: dict[str | None, Path] = {}
+        self._projects: dict[object, Path] = {}
         self._snapshot = functools.cache(self._take_snapshot)
         self._source = functools.cache(self._read_source)
         self._original_digests = functools.cache(self._digest_as_copied)
@@ -81,7 +81,7 @@ class Checkout:
         """The repositories that hold the matrix and the projects, in that order."""
         matrix = self.working_matrix
         directories = [matrix.path.resolve().parent]
-        for cell in {cell.settings.path: cell for cell in matrix.cells}.values():
+        for cell in {cell.project_key: cell for cell in matrix.cells}.values():
             with contextlib.suppress(InputError):
                 directories.append(matrix.source_dir(cell))
         roots = [repository_root(directory) for directory in directories]
@@ -119,7 +119,7 @@ class Checkout:
 
     def project(self, cell: Cell) -> Path:
         """Return the directory of a cell's project."""
-        key = cell.settings.path
+        key = cell.project_key
         if key not in self._projects:
             self._projects[key] = self._find_project(cell)
         return self._projects[key]
@@ -137,6 +137,13 @@ class Checkout:
             raise InputError(f"{self.name} does not have the project")
         return project
 
+    def source_root(self, cell: Cell) -> Path:
+        """Return the directory that a build of the cell copies."""
+        if cell.settings.source_root is None:
+            return self.project(cell)
+        root = self.matrix.source_root(cell)
+        return self.export.relocate(root) if self.export else root
+
     def uncommitted_parts(self, cell: Cell) -> list[str]:
         """Name what a commit does not hold, and has therefore been taken from the working tree."""
         if not self.export:
@@ -144,7 +151,7 @@ class Checkout:
         parts = {
             "the matrix": self.matrix.path,
             "the lock": self._lock_path,
-            "the project": self.project(cell),
+            "the project": self.source_root(cell),
         }
         inside = self.export.directory
         return [
@@ -155,7 +162,7 @@ class Checkout:
 
     def snapshot(self, cell: Cell) -> Snapshot:
         """Return a copy of what a build of the cell would be given."""
-        return self._snapshot(self.project(cell))
+        return self._snapshot(self.source_root(cell))
 
     def _take_snapshot(self, project: Path) -> Snapshot:
         outputs = [self._out, self._out / "sdist", self.matrix.lock_path, cache_dir()]
@@ -167,16 +174,16 @@ class Checkout:
 
     def source(self, cell: Cell) -> SourceFiles:
         """Describe the files from which the cell would be built."""
-        return self._source(self.project(cell), cell.settings.git)
+        return self._source(self.source_root(cell), self.project(cell), cell.settings.git)
 
     def packed_source(self, cell: Cell) -> SourceFiles:
         """Describe the files that a recipe's archive would hold, which has no git history."""
-        return self._source(self.project(cell), git_setting=False)
+        return self._source(self.source_root(cell), self.project(cell), git_setting=False)
 
-    def _read_source(self, project: Path, git_setting: bool | None) -> SourceFiles:
-        history = git_state(project) if wants_history(git_setting, project) else {}
+    def _read_source(self, root: Path, project: Path, git_setting: bool | None) -> SourceFiles:
+        history = git_state(root) if wants_history(git_setting, project) else {}
         matrix_path = self.export.relocate(self.matrix.path) if self.export else self.matrix.path
-        return read_source(self._snapshot(project), project, matrix_path, self._out, history)
+        return read_source(self._snapshot(root), root, matrix_path, self._out, history)
 
     def original_digests(self, cell: Cell, left_out: tuple[str, ...] = ()) -> set[str]:
         """Return the values that `source.digest` may have in a record of this very source."""

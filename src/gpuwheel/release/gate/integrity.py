@@ -9,7 +9,7 @@ from gpuwheel.core.findings import Code, Finding
 from gpuwheel.core.text import comma_list
 from gpuwheel.core.wheel_names import WheelName
 from gpuwheel.release.gate.verdict import CellState
-from gpuwheel.wheelhouse.digests import content_digest
+from gpuwheel.wheelhouse.digests import content_digest, digests_of_archive
 from gpuwheel.wheelhouse.directories import Artifact
 from gpuwheel.wheelhouse.records import ArtifactKind, Stamp
 
@@ -30,27 +30,29 @@ def check_integrity(
         return damaged(message, subject)
     if record.cell.get("id") != subject:
         return damaged(f"Its directory holds the artifact of {record.cell.get('id')}.", subject)
-    is_wheel = artifact.kind in (ArtifactKind.WHEEL, ArtifactKind.BUNDLE)
-    if artifact.kind not in kinds or is_wheel != name.endswith(".whl"):
+    is_archive = artifact.kind is ArtifactKind.ARCHIVE
+    has_fitting_name = artifact.is_wheel == name.endswith(".whl")
+    if artifact.kind not in kinds or not has_fitting_name or is_archive != name.endswith(".tar.gz"):
         # The kind chooses the rules of the audit.
         message = f"Its build record is of the kind '{artifact.kind}'. Build it again."
         return damaged(message, subject)
-    return _check_stamp(artifact, subject) if is_wheel else None
+    return _check_stamp(artifact, subject) if artifact.is_wheel or is_archive else None
 
 
 def _check_stamp(artifact: Artifact, subject: str) -> Finding | None:
     """Compare a record with the stamp in its wheel, to which the wheel's evidence is bound."""
     name = artifact.path.name
+    noun = "a wheel" if artifact.is_wheel else "an archive"
     try:
         stamp = Stamp.model_validate(read_stamp(artifact.path))
     except (InputError, ValueError):
-        return damaged(f"{name} is not a wheel with a readable stamp. Build it again.", subject)
+        return damaged(f"{name} is not {noun} with a readable stamp. Build it again.", subject)
     record = artifact.record
     fields = [key for key in Stamp.model_fields if getattr(stamp, key) != getattr(record, key)]
     if not fields:
         return _check_content(artifact, subject)
     message = (
-        f"The build record of {name} differs from the stamp in that wheel, in "
+        f"The build record of {name} differs from the stamp in that file, in "
         f"{comma_list(fields)}. Build it again."
     )
     return damaged(message, subject, "source-mismatch")
@@ -59,7 +61,10 @@ def _check_stamp(artifact: Artifact, subject: str) -> Finding | None:
 def _check_content(artifact: Artifact, subject: str) -> Finding | None:
     """Report a wheel that was renamed or repacked, and whose record was edited to match."""
     recorded = artifact.record.content_digest
-    if recorded is None or recorded == content_digest(artifact.path):
+    if recorded is None:
+        return None
+    path = artifact.path
+    if recorded == (content_digest(path) if artifact.is_wheel else digests_of_archive(path)[0]):
         return None
     message = f"{artifact.path.name} is not the name and content that were built. Build it again."
     return damaged(message, subject)
@@ -69,7 +74,7 @@ def report_mixed_versions(states: Iterable[CellState]) -> Iterator[Finding]:
     """Warn if a project's wheels have several versions, which `pass-env` or a date can cause."""
     versions_by_project: dict[str, set[str]] = {}
     for state in states:
-        if state.artifact and not state.artifact.is_distro_package:
+        if state.artifact and state.artifact.is_wheel:
             name = WheelName.parse(state.artifact.path.name)
             versions = versions_by_project.setdefault(name.project, set())
             versions.add(name.version.partition("+")[0])

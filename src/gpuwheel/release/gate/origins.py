@@ -70,13 +70,13 @@ def _expected(record: BuildRecord, cell: Cell, checkout: Checkout) -> Provenance
     """Work out the provenance that an artifact of this kind would have if it were built now."""
     recorded = record.provenance.toolchain if record.provenance else None
     match record.kind:
-        case ArtifactKind.WHEEL | ArtifactKind.BUNDLE:
+        case ArtifactKind.WHEEL | ArtifactKind.BUNDLE | ArtifactKind.ARCHIVE:
             toolchain = checkout.toolchain(cell, recorded)
             return provenance.wheel_provenance(cell, checkout.source(cell), toolchain)
         case ArtifactKind.SDIST:
             toolchain = checkout.toolchain(cell, recorded)
             return provenance.sdist_provenance(cell, checkout.source(cell), toolchain)
-        case ArtifactKind.ARCHIVE | ArtifactKind.DISTRO_PACKAGE:
+        case ArtifactKind.DISTRO_PACKAGE:
             return provenance.package_provenance(
                 cell,
                 None if _is_from_release_archive(record) else checkout.packed_source(cell),
@@ -124,7 +124,7 @@ def _check_committed(
         return
 
     # The matrix may be one of the project's files. The lock never is.
-    has_matrix = checkout.matrix.path.resolve().is_relative_to(checkout.project(cell))
+    has_matrix = checkout.matrix.path.resolve().is_relative_to(checkout.source_root(cell))
     message = f"{record.file} was built with uncommitted changes to {comma_list(changes)}."
     if is_of_project or (has_matrix and changes != [provenance.LOCKED_TOOLCHAIN]):
         yield Finding("error", "source-mismatch", f"{message} Commit them.", cell.id)

@@ -90,7 +90,7 @@ def _check_version(sdist: Artifact, states: Sequence[CellState]) -> Iterator[Fin
     project, _, version = sdist.path.name.removesuffix(SDIST_SUFFIX).rpartition("-")
     versions = set()
     for state in states:
-        if state.artifact and not state.artifact.is_distro_package:
+        if state.artifact and state.artifact.is_wheel:
             name = state.artifact.path.name
             if canonicalize_name(name.partition("-")[0]) == canonicalize_name(project):
                 versions.add(WheelName.parse(name).version.partition("+")[0])

@@ -8,10 +8,8 @@ capability that no supported GPU has. The driver then finds only the PTX usable.
 import mmap
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-
-from .environment import installed_names
 
 # A fatbin's header has a magic number, a version, its own size, and the size of the entries.
 _FATBIN_HEADER_SIZE = 16
@@ -30,10 +28,10 @@ _NVIDIA_LIBRARY = re.compile(
 )
 
 
-def hide_sass(wheel: Path, site_packages: Path) -> bool:
-    """Relabel the SASS in the wheel's installed files, and return whether they hold any PTX."""
+def hide_sass(files: Iterable[Path]) -> bool:
+    """Relabel the SASS in an artifact's installed files, and return whether they hold any PTX."""
     has_ptx = False
-    for path in _installed_files(wheel, site_packages):
+    for path in _own_files(files):
         with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as data:
             for kind, offset in _fatbin_entries(data):
                 if kind == _PTX:
@@ -58,10 +56,9 @@ def driver_compiled(cache: Path) -> bool:
     return any(path.name != "index" and path.is_file() for path in cache.rglob("*"))
 
 
-def _installed_files(wheel: Path, site_packages: Path) -> Iterator[Path]:
-    """Yield the wheel's files in site-packages, but for empty ones and NVIDIA's own libraries."""
-    for name in installed_names(wheel):
-        path = site_packages / name
+def _own_files(files: Iterable[Path]) -> Iterator[Path]:
+    """Yield the files, but for empty ones and NVIDIA's own libraries."""
+    for path in files:
         if path.is_file() and path.stat().st_size and not _NVIDIA_LIBRARY.fullmatch(path.name):
             yield path
 

@@ -44,7 +44,7 @@ class SmokeJob:
 
     cell: CellFacts
     file: str
-    """The name of the artifact that the evidence is for: a wheel or a distro's package."""
+    """The name of the artifact that the evidence is for: a wheel, an archive or a package."""
     sha256: str
     """That artifact's SHA-256 or, for a distro's set of packages, one over all of theirs."""
     content_digest: str | None = None
@@ -64,7 +64,7 @@ class SmokeJob:
 
     # What to install.
     wheel: str
-    """The artifact itself or, for a distro's packages, a wheel that holds their contents."""
+    """The artifact itself or, if that is no wheel, a wheel that holds it or its contents."""
     wheel_sha256: str
     requires: list[str]
     """What the tests require, beyond the wheel's own requirements."""
@@ -74,6 +74,10 @@ class SmokeJob:
     """Globs for the requirements that may be absent, as a system toolkit can replace them."""
     library_directory: str | None
     """Where a distro's shared libraries are installed, relative to site-packages."""
+    archive: str | None = None
+    """Where the wheel installs an archive that is the real artifact, relative to site-packages."""
+    vendor_directories: list[str] = field(default_factory=list)
+    """Where the vendor's wheels have the libraries for that archive, relative to site-packages."""
 
     # What to run.
     tests: str

@@ -10,6 +10,7 @@ import filecmp
 import json
 import os
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -202,9 +203,12 @@ class OriginWatcher:
         return None
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Note a new process, or an installed file that is opened. This must be quick."""
+        """Note a new process, or an installed file that is opened or run. This must be quick."""
         if event in _PROCESS_EVENTS:
             self.started_process = True
+            if event == "subprocess.Popen" and not self._opened_file:
+                program = shutil.which(os.fsdecode(arguments[0] or ""))
+                self._opened_file = os.path.realpath(program or "") in self._files
         elif event == "open" and not self._opened_file and not isinstance(arguments[0], int):
             path = os.fsdecode(arguments[0])
             if os.path.basename(path) in self._file_names:  # noqa: PTH119

@@ -10,7 +10,7 @@ import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from . import jit, sanitizer
+from . import archive, jit, sanitizer
 from .devices import Device, carried_finders, visibility_variables
 from .environment import VirtualEnvironment
 from .installed import PlacedTests, forget_imports, require_installed_files
@@ -133,6 +133,8 @@ def _test_variables(
         if env.get("LD_LIBRARY_PATH"):
             search_path.append(env["LD_LIBRARY_PATH"])
         env["LD_LIBRARY_PATH"] = os.pathsep.join(search_path)
+    if job.archive:
+        env |= archive.variables(job, environment.site_packages, env)
     return env | job.env | visibility_variables(device, carried_finders())
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import jit, sanitizer
+from . import archive, jit, sanitizer
 from .environment import PackageSelection, create_environment
 from .installed import describe_installation, place_tests
 from .job import JIT, SANITIZER, SmokeJob, UnfitError
@@ -59,14 +59,17 @@ class JobRunner:
                 yield SmokeResult.of(job, device, python, verdict, log=error.stderr)
             return
 
+        if job.archive:
+            installation = archive.unpack(job, environment.site_packages)
+        else:
+            installation = describe_installation(selection, environment.site_packages)
         if JIT in job.modes:
-            has_ptx = jit.hide_sass(self.kit / job.wheel, environment.site_packages)
+            has_ptx = jit.hide_sass(map(Path, installation.files))
             if not has_ptx:
                 raise UnfitError("the wheel holds no PTX, so nothing can be compiled by the driver")
         # pytest loads the plugin from this copy.
         shutil.copytree(Path(__file__).parent, environment.site_packages / "gpuwheel_smoke")
 
-        installation = describe_installation(selection, environment.site_packages)
         for number, device in enumerate(devices):
             tests = shutil.copytree(self.kit / job.tests, scratch / f"tests{number}")
             placed = place_tests(job, tests, installation)

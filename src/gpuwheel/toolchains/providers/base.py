@@ -93,6 +93,10 @@ class ToolchainProvider(ABC):
     def arrange(self, tree: ToolchainTree) -> None:  # noqa: B027
         """Lay out the installed packages as projects expect to find them."""
 
+    def toolkit_programs(self, tree: ToolchainTree) -> Path | None:
+        """Return a directory of the toolkit to put on PATH before the build tools."""
+        return None
+
     def search_path(self, tree: ToolchainTree) -> list[str]:
         """Return the directories to put on PATH after the toolchain's Python and build tools."""
         return []
@@ -100,6 +104,10 @@ class ToolchainProvider(ABC):
     def variables(self, tree: ToolchainTree) -> dict[str, str]:
         """Return the variables by which a build finds the compilers and the toolkit."""
         return {}
+
+    def link_flags(self, tree: ToolchainTree) -> list[str]:
+        """Return the options, in gcc's spelling, that every link with the host compiler needs."""
+        return []
 
     def locked_compiler(self, tree: ToolchainTree) -> str | None:
         """Name the host compiler for build records, as in "gcc 14.3.0", if the lock tells."""

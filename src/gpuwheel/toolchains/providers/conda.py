@@ -1,11 +1,15 @@
 """`toolchain = "conda"`: the toolkit, the host compiler and a glibc sysroot, from conda-forge."""
 
+import json
+import os
 from pathlib import Path
 
 from gpuwheel import backends
+from gpuwheel.backends.base.toolkit import ToolkitSetup
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.toolchains.model import ToolchainTraits, ToolchainTree
 from gpuwheel.toolchains.providers.base import CompilerOrder, CompilerPackages, ToolchainProvider
+from gpuwheel.toolchains.trampolines import write_trampoline
 
 # An extension shares PyTorch's C++ runtime, which is the user's. A newer gcc needs a newer one.
 _GCC_FOR_TORCH = 11
@@ -36,8 +40,11 @@ class CondaHostCompilers(ToolchainProvider):
             specs.append(f"clangxx_{order.platform}{bounds.get('clang', '')}")
         return specs
 
-    def compiler_variables(self, tree: ToolchainTree, toolkit_programs: Path) -> dict[str, str]:
-        """Name the host compiler, and the toolkit whose programs are in the given directory.
+    def toolkit_programs(self, tree: ToolchainTree) -> Path | None:
+        return tree.toolkit_home / "bin" if tree.request.toolkit_version else None
+
+    def variables(self, tree: ToolchainTree) -> dict[str, str]:
+        """Name the host compiler and the toolkit.
 
         conda's own activation scripts are not used. They add flags that projects don't expect, such
         as -march and absolute RPATHs.
@@ -47,13 +54,16 @@ class CondaHostCompilers(ToolchainProvider):
             "CC": str(tree.prefix / f"bin/{tree.triple}-{cc}"),
             "CXX": str(tree.prefix / f"bin/{tree.triple}-{cxx}"),
         }
-        if not tree.request.has_torch:
-            # A new gcc's runtime libraries are newer than manylinux allows, so they are linked in.
-            variables["LDFLAGS"] = (
-                f"-L{tree.home}/static -static-libgcc -Wl,--exclude-libs,libstdc++.a"
-            )
-        toolkit_home = tree.home / tree.request.backend
-        return variables | tree.toolkit.variables(toolkit_home, toolkit_programs, variables["CXX"])
+        if link_flags := self.link_flags(tree):
+            variables["LDFLAGS"] = " ".join(link_flags)
+        home = tree.toolkit_home
+        return variables | tree.toolkit.variables(home, home / "bin", variables["CXX"])
+
+    def link_flags(self, tree: ToolchainTree) -> list[str]:
+        """Link in gcc's runtime libraries, since a new gcc's are newer than manylinux allows."""
+        if tree.request.has_torch or tree.request.windows_cross:
+            return []
+        return [f"-L{tree.home}/static", "-static-libgcc", "-Wl,--exclude-libs,libstdc++.a"]
 
     def locked_compiler(self, tree: ToolchainTree) -> str:
         family, package = ("clang", "clangxx") if self._has_clang(tree) else ("gcc", "gxx")
@@ -75,6 +85,7 @@ class CondaProvider(CondaHostCompilers):
         must_be_probed=False,
         earns_platform_tag=False,
         lendable=True,
+        has_trampoline=True,
         has_bare_runtime=True,
         cross_builds_for_windows=True,
     )
@@ -97,17 +108,43 @@ class CondaProvider(CondaHostCompilers):
         return ()  # An entry that names no kind is conda's.
 
     def arrange(self, tree: ToolchainTree) -> None:
-        """Give the toolkit its vendor's layout by links, since conda spreads it over its prefix."""
-        toolkit_home = tree.root / tree.request.backend
-        for name, path_in_prefix in tree.toolkit.conda_layout(tree.request.arch).items():
-            toolkit_home.mkdir(exist_ok=True)
-            (toolkit_home / name).symlink_to(f"../conda/{path_in_prefix}")
+        """Give the toolkit its vendor's layout by links, since conda spreads it over its prefix.
 
-    def variables(self, tree: ToolchainTree) -> dict[str, str]:
-        return self.compiler_variables(tree, tree.prefix / "bin")
+        The compiler there is a file and its directory is real. So a project that goes two levels up
+        from the compiler finds the toolkit, whether or not it resolves links first.
+        """
+        toolkit = tree.toolkit
+        links = toolkit.conda_layout(tree.request.arch)
+        if not links:
+            return
+        prefix = tree.on_disk(tree.prefix)
+        home = tree.on_disk(tree.toolkit_home)
+        links |= {path: path for path in _toolkit_programs(prefix, toolkit)}
+        for name, path_in_prefix in links.items():
+            link = home / name
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(prefix / path_in_prefix, link.parent))
+
+        compiler = f"bin/{toolkit.compiler_name}"
+        other_ways = [prefix / path for path in toolkit.conda_compiler_links(tree.request.arch)]
+        for path in (home / compiler, *other_ways):
+            if path.parent.is_dir():
+                write_trampoline(path, tree.prefix / compiler)
 
     def windows_toolkit_home(self, tree: ToolchainTree) -> Path:
         return tree.prefix / "Library"
+
+
+def _toolkit_programs(prefix: Path, toolkit: ToolkitSetup) -> set[str]:
+    """Return what the toolkit's packages have put into bin/, by conda's own records."""
+    programs = set()
+    for record in prefix.glob("conda-meta/*.json"):
+        if toolkit.owns_conda_package(record.name):
+            for file in json.loads(record.read_bytes())["files"]:
+                directory, _, name = file.partition("/")
+                if directory == "bin":
+                    programs.add(f"bin/{name.partition('/')[0]}")
+    return programs
 
 
 PROVIDER = CondaProvider()

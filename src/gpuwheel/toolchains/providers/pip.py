@@ -36,17 +36,8 @@ class PipProvider(CondaHostCompilers):
             if not link.exists():
                 link.symlink_to(target)
 
-    def search_path(self, tree: ToolchainTree) -> list[str]:
-        return [str(self._toolkit_programs(tree))] if tree.request.toolkit_version else []
-
-    def variables(self, tree: ToolchainTree) -> dict[str, str]:
-        return self.compiler_variables(tree, self._toolkit_programs(tree))
-
     def windows_toolkit_home(self, tree: ToolchainTree) -> Path:
         return tree.toolkit.home_in_wheels(tree.python)
-
-    def _toolkit_programs(self, tree: ToolchainTree) -> Path:
-        return tree.home / tree.request.backend / "bin"
 
 
 PROVIDER = PipProvider()

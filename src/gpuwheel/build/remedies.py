@@ -1,0 +1,209 @@
+"""Find a remedy that fits the cause of a failed build.
+
+A wrong remedy costs the reader more than none, so a cause that is not recognised gets none.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel import backends
+from gpuwheel.build.context import CellBuild
+from gpuwheel.core.package_data import load_table
+from gpuwheel.core.text import first_few
+from gpuwheel.project.history import empty_submodules
+from gpuwheel.project.repository import repository_root
+
+_MISSING_HEADER = re.compile(
+    r"fatal error: '?([^\s:']+)'?(?:: No such| file not found)"
+    r'|cannot open (?:source|include) file:? ["\']([^"\']+)'
+)
+_MISSING_LIBRARY = re.compile(r"(?:cannot find|unable to find library) -l([\w+-]+)|CUDA::(\w+)")
+_MISSING_PACKAGE = re.compile(
+    r"""Could (?:NOT|not) find (?:a package configuration file provided by )?"?([\w+-]+)"""
+    r"""|Dependency (?:lookup for )?"?([\w+-]+)"? (?:not found|with method)"""
+)
+_MISSING_PATH = re.compile(
+    r"""(?:^|[\s'"(])(/?(?:[\w.+-]+/)*\.\./[\w./+-]*[\w+]|/[\w./+-]*[\w+])"""
+)
+_SAYS_ABSENT = re.compile(
+    r"No such file|not found|not an existing|does not exist|Cannot find source|could not find"
+    r"|missing|does not contain a CMakeLists|No rule to make",
+    re.IGNORECASE,
+)
+_NETWORK_FAULT = re.compile(
+    r"Could(n't| not) resolve host|name resolution|Name or service not known|Network is unreachable"
+    r"|Each download failed|Failed to clone|urlopen error|refused to download|Could not connect"
+)
+_URL = re.compile(r"""https?://[^\s'"<>()]*[\w/]""")
+_REFUSED = re.compile(r"^gpuwheel: refused to download (\S+),", re.MULTILINE)
+_LEVELS_ABOVE = 3
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A failed build, as far as it can tell of a remedy."""
+
+    build: CellBuild
+    cause: str
+    log: str
+
+    @property
+    def project(self) -> Path:
+        return self.build.matrix.project_dir(self.build.cell)
+
+    @property
+    def root(self) -> Path:
+        return self.build.matrix.source_root(self.build.cell)
+
+
+def find_remedy(build: CellBuild, cause: str) -> str:
+    """Return whole sentences that say what to change, or "" if the cause is of no known kind."""
+    failure = Failure(build, cause, build.directory.log.read_text("utf-8", errors="replace"))
+    finders: list[Callable[[Failure], str]] = [
+        _for_toolkit_part,
+        _for_file_outside_the_copy,
+        _for_empty_submodule,
+        _for_download,
+        _for_known_message,
+        _for_missing_package,
+    ]
+    return next(filter(None, (find(failure) for find in finders)), "")
+
+
+def _missing_header(failure: Failure) -> str:
+    return _missing_name(_MISSING_HEADER, failure.cause)
+
+
+def _missing_name(pattern: re.Pattern[str], text: str) -> str:
+    match = pattern.search(text)
+    return next(filter(None, match.groups())) if match else ""
+
+
+def _for_toolkit_part(failure: Failure) -> str:
+    """Name the entry of `libraries` that has a missing header, library or CMake package."""
+    cell = failure.build.cell
+    toolkit = backends.get(cell.backend).toolkit
+    linked = _missing_name(_MISSING_LIBRARY, failure.cause)
+    missing = _missing_header(failure) or linked or _missing_name(_MISSING_PACKAGE, failure.cause)
+    library = toolkit.library_with(missing) if missing else None
+    if not library:
+        return ""
+    static_package = toolkit.static_conda_package(library)
+    if "_static" in linked and static_package and static_package not in cell.settings.conda:
+        return f'Add "{static_package}" to `conda` under [project].'
+    if library in cell.build_libraries:
+        return ""
+    # Naming any library drops the default one, so the remedy gives the whole list.
+    names = ", ".join(f'"{name}"' for name in sorted({*cell.settings.libraries, library}))
+    return f"Set `libraries = [{names}]` under [project]."
+
+
+def _for_file_outside_the_copy(failure: Failure) -> str:
+    """Name the `source-root` that has a file which the build missed."""
+    if not _SAYS_ABSENT.search(failure.cause):
+        return ""
+    top = repository_root(failure.root)
+    above = [
+        directory
+        for directory in failure.root.parents[:_LEVELS_ABOVE]
+        if (directory.is_relative_to(top) if top else directory != directory.parent)
+    ]
+    header = _missing_header(failure)
+    paths = [header] if header else _MISSING_PATH.findall(failure.cause)
+    for path in paths:
+        # The copy lies at another place than the project, so only the end of a path tells anything.
+        name = re.sub(r"^(/|\.\./)+", "", posixpath.normpath(f"copy/{path}").removeprefix("copy/"))
+        name = name.rpartition("/work/")[2]
+        if not name or (failure.project / name).exists():
+            continue
+        for directory in above:
+            patterns = [name, f"*/{name}", f"*/*/{name}"] if header else [name]
+            found = [match for pattern in patterns for match in directory.glob(pattern)]
+            if any(not match.is_relative_to(failure.root) for match in found):
+                matrix_directory = failure.build.matrix.path.resolve().parent
+                setting = posixpath.relpath(directory.as_posix(), matrix_directory.as_posix())
+                return (
+                    f"{name} lies outside the directory that is copied for the build. "
+                    f'Set `source-root = "{setting}"` under [project].'
+                )
+    return ""
+
+
+def _for_empty_submodule(failure: Failure) -> str:
+    empty = empty_submodules(failure.root) if _SAYS_ABSENT.search(failure.cause) else []
+    if not empty:
+        return ""
+    return f"Nothing is checked out in {first_few(empty)}. Run `git submodule update --init`."
+
+
+def _for_download(failure: Failure) -> str:
+    url = _wanted_url(failure)
+    if not url:
+        return ""
+    # FetchContent names its working directories after the dependency.
+    dependency = re.search(r"([\w.-]+)-(?:populate|subbuild)\b", failure.log)
+    repository, is_git, _ = url.partition("/info/refs")
+    if is_git or url.endswith(".git") or "Failed to clone" in failure.log:
+        name = dependency[1] if dependency else "NAME"
+        return (
+            f"The build clones {repository}, and has no network. Pin an archive of that revision "
+            f"under [project.downloads.{name}], with its `url` and `sha256`."
+        )
+    name = re.sub(r"\W.*", "", posixpath.basename(url)).lower() or "file"
+    return (
+        f"The build downloads {url}, and has no network. Pin it under "
+        f"[project.downloads.{name}], with that `url` and its `sha256`."
+    )
+
+
+def _wanted_url(failure: Failure) -> str:
+    """Return the URL that a build could not get, if that may be why it failed."""
+    if refused := _REFUSED.search(failure.log):
+        return refused[1]
+    lines = failure.log.splitlines()
+    is_compile_error = re.search(r":\d+: error|\(\d+\): error", failure.cause)
+    for index, line in enumerate(lines):
+        if _NETWORK_FAULT.search(line) and not is_compile_error:
+            # A URL stands on that line, or else on the nearest one.
+            nearest = sorted(range(len(lines)), key=lambda other: abs(other - index))[:200]
+            urls = (match[0] for other in nearest if (match := _URL.search(lines[other])))
+            return next(urls, "a file").rstrip("/")
+
+    # CMake's file(DOWNLOAD) fails in silence, and leaves the error to whatever needs the file.
+    place = re.match(r"CMake Error at (\S+):(\d+)", failure.cause)
+    script = failure.project / place[1] if place else None
+    if not place or not script or not script.is_file():
+        return ""
+    before = script.read_text("utf-8", errors="replace").splitlines()[: int(place[2])]
+    urls_before = re.findall(r'(?i:file)\s*\(\s*DOWNLOAD\s+"?([^\s"]+)', "\n".join(before))
+    pinned = {download.url for download in failure.build.cell.settings.downloads.values()}
+    return next((url for url in urls_before if url not in pinned), "")
+
+
+def _for_known_message(failure: Failure) -> str:
+    table = load_table("gpuwheel.build", "remedies")
+    for row in table["remedy"]:
+        match = re.search(row["cause"], failure.cause)
+        if match:
+            names = {
+                key: table["packages"].get(text, text) for key, text in match.groupdict().items()
+            }
+            return " ".join(row["text"].format(**names).split())
+    return ""
+
+
+def _for_missing_package(failure: Failure) -> str:
+    missing = (
+        _missing_header(failure)
+        or _missing_name(_MISSING_LIBRARY, failure.cause)
+        or _missing_name(_MISSING_PACKAGE, failure.cause)
+    )
+    if not missing:
+        return ""
+    return (
+        f"The toolchain has no {missing}. If it is another project's, add conda-forge's package of "
+        "it to `conda` under [project], or turn off the option that needs it."
+    )

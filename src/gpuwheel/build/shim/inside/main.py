@@ -1,0 +1,153 @@
+"""Record one call of a compiler, mend its targets and link options, and run it.
+
+Usage: main(COMPILER, ARGUMENT...), with the settings in shim.json beside this file.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import re
+import shlex
+import sys
+
+from .commands import CompilerCommand
+
+TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+INSIDE_VARIABLE = "GPUWHEEL_IN_COMPILER"
+"""It is set for a compiler, so that the shim leaves alone the compilers which that one runs."""
+
+_TRAMPOLINE = re.compile(rb"#!/bin/sh\n# A trampoline of gpuwheel's.*\ncompiler=(.*)\n")
+_HOST_COMPILER_OPTIONS = ("-ccbin", "--compiler-bindir")
+# sccache 0.16 does not know clang-cl as a cross compiler.
+_NOT_CACHED = ("clang-cl",)
+
+
+def main(program: str, *given: str) -> None:
+    with open(f"{__file__.removesuffix('main.py')}shim.json", "rb") as file:  # noqa: PTH123
+        settings = json.load(file)
+    compiler = behind_trampoline(program)
+    name = re.split(r"[/\\]", compiler)[-1].removesuffix(".exe")
+    arguments = list(given)
+    command = CompilerCommand(arguments)
+    directory = os.getcwd()  # noqa: PTH109
+    is_probe = command.is_probe(directory, os.environ.get("TMPDIR", "/tmp"))
+    flags = _sibling("device_flags") if settings["targets"] else None
+
+    call: dict[str, Any] = {"directory": directory, "sources": command.sources, "probe": is_probe}
+    if (
+        flags
+        and not is_probe
+        and flags.builds_device_code(name, command.arguments, command.sources)
+    ):
+        arguments, outcome = choose_targets(flags, name, arguments, settings)
+        call |= outcome
+    if command.links and settings["link_flags"]:
+        link_flags = settings["link_flags"]
+        if flags and name == flags.COMPILER:
+            link_flags = flags.spell_link_flags(link_flags)
+        arguments = [*(flag for flag in link_flags if flag not in arguments), *arguments]
+    _record(settings["record"], call | {"arguments": [compiler, *arguments]})
+
+    os.environ[INSIDE_VARIABLE] = "1"
+    cache = settings["cache"]
+    # CMake's trial compiles are the same in every cell. Other probes have random names.
+    is_worth_caching = not is_probe or "/CMakeScratch/" in directory
+    if cache and command.makes_one_file and is_worth_caching and name not in _NOT_CACHED:
+        if "launcher" in cache:
+            _run([cache["launcher"], compiler, *arguments])
+        _sibling("launcher_main").main(cache, compiler, _with_real_host_compiler(arguments))
+    _run([compiler, *arguments])
+
+
+def choose_targets(
+    flags: ModuleType, name: str, arguments: list[str], settings: dict[str, Any]
+) -> tuple[list[str], dict[str, Any]]:
+    """Return the arguments for a call that builds device code, and what to record of its targets.
+
+    If the targets are replaced, the options in the compiler's variables move to the arguments.
+    """
+    variables = flags.FLAG_VARIABLES if name == flags.COMPILER else ()
+    words = [*arguments]
+    for variable in variables:
+        words += shlex.split(os.environ.get(variable, ""))
+    expanded = CompilerCommand(words).arguments
+    named = flags.named_targets(expanded)
+    wanted = settings["targets"]
+
+    if not named:
+        action = "supplied"
+        arguments = flags.with_targets(name, arguments, wanted)
+    elif set(named) == set(wanted) or flags.is_for_one_target(expanded):
+        action = "kept"
+    elif settings["force_targets"]:
+        action = "replaced"
+        if flags.named_targets(arguments) != named:
+            arguments = expanded
+            for variable in variables:
+                os.environ.pop(variable, None)
+        arguments = flags.with_targets(name, arguments, wanted)
+    else:
+        action = "differ"
+    targets = named if action in ("kept", "differ") else flags.named_targets(arguments)
+    return arguments, {"action": action, "named": named, "targets": targets}
+
+
+def behind_trampoline(program: str) -> str:
+    """Return the compiler that a trampoline leads to. Any other program is returned as it is."""
+    try:
+        with open(program, "rb") as file:  # noqa: PTH123
+            match = _TRAMPOLINE.match(file.read(4096))
+    except OSError:
+        return program
+    return behind_trampoline(shlex.split(os.fsdecode(match[1]))[0]) if match else program
+
+
+def _with_real_host_compiler(arguments: list[str]) -> list[str]:
+    """Show the compile cache the host compiler that nvcc will really run."""
+    real = []
+    previous = ""
+    for argument in arguments:
+        option, _, value = argument.partition("=")
+        if previous in _HOST_COMPILER_OPTIONS:
+            real.append(behind_trampoline(argument))
+        elif option in _HOST_COMPILER_OPTIONS and value:
+            real.append(f"{option}={behind_trampoline(value)}")
+        else:
+            real.append(argument)
+        previous = argument
+    return real
+
+
+def _sibling(name: str) -> ModuleType:
+    """Import one of the modules that are copied beside this one."""
+    return importlib.import_module(f"{__package__}.{name}")
+
+
+def _record(path: str, call: dict[str, Any]) -> None:
+    """Append one line in one write, which keeps the lines of parallel calls apart."""
+    with open(path, "ab", buffering=0) as file:  # noqa: PTH123
+        file.write(json.dumps(call).encode() + b"\n")
+
+
+def _run(command: list[str]) -> None:
+    """Become the command. This does not return."""
+    if sys.platform == "win32":
+        import subprocess  # There, exec would return to the caller before the compiler has ended.
+
+        sys.exit(subprocess.call(command))  # noqa: TID251
+    import _signal  # type: ignore[import-not-found]  # `signal` is several times slower to import.
+
+    # A program inherits ignored signals, and Python ignores these two.
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        sys.stderr.write(f"{command[0]}: {error.strerror}\n")
+        sys.exit(127)

@@ -1,0 +1,119 @@
+"""Set up the compiler shim for one build."""
+
+import json
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from gpuwheel import backends
+from gpuwheel.build.compile_cache import launcher_main
+from gpuwheel.build.shim import placing
+from gpuwheel.build.shim.inside import main as shim_main
+from gpuwheel.build.workspace import Workspace
+from gpuwheel.matrix.cell import Cell
+from gpuwheel.toolchains.trampolines import SHIM_VARIABLE
+
+_PACKAGE = "gpuwheel_shim"
+_CMAKE_LANGUAGES = ("C", "CXX", "CUDA", "HIP")
+# Python compiles a script anew each time, so the one that is started is next to nothing.
+_START_SCRIPT = f"""\
+import sys
+sys.path.insert(0, __file__.removesuffix("start.py"))
+from {_PACKAGE}.main import main
+main(*sys.argv[1:])
+"""
+
+
+def with_shim(workspace: Workspace, cell: Cell, run_python: placing.RunPython) -> Workspace:
+    """Return the workspace with every compiler behind the shim.
+
+    The workspace must already have its compile cache, if it is to have one.
+    """
+    directory = workspace.shim_directory
+    directory.mkdir()
+    link_flags = workspace.toolchain.provider.link_flags(workspace.toolchain)
+    if workspace.toolchain.request.on_windows_host:
+        link_flags = []
+    start = _write_package(workspace, cell, link_flags)
+    workspace.call_record.touch()
+
+    if sys.platform == "win32":
+        # With no shell scripts there are no trampolines, so only a launcher reaches the shim.
+        launcher = [str(workspace.toolchain.base_python), "-I", "-S", str(start)]
+        variables = _launcher_variables(workspace, launcher) | dict(workspace.variables)
+        return replace(workspace, variables=variables)
+
+    script = _write_launcher(workspace, start)
+    survey = placing.survey_compilers(workspace, run_python)
+    variables = {
+        **_launcher_variables(workspace, [str(script)]),
+        **workspace.variables,
+        **placing.place_trampolines(workspace, survey, script),
+        SHIM_VARIABLE: str(script),
+    }
+    if link_flags:
+        variables["LDFLAGS"] = _flags_for_any_linker(variables["LDFLAGS"], link_flags)
+
+    mounts = [workspace.share(directory), workspace.share(workspace.call_record, writable=True)]
+    return workspace.adding(variables, [*mounts, *placing.mount_at_usual_home(workspace)])
+
+
+def _write_package(workspace: Workspace, cell: Cell, link_flags: list[str]) -> Path:
+    """Copy the shim's modules, write its settings, and return the script that starts it."""
+    package = workspace.shim_directory / _PACKAGE
+    package.mkdir()
+    device_flags = backends.get(cell.backend).build.device_flags
+    modules = [*Path(shim_main.__file__).parent.glob("*.py"), Path(launcher_main.__file__)]
+    if device_flags:
+        modules.append(device_flags)
+    for module in modules:
+        shutil.copyfile(module, package / module.name)
+
+    settings = {
+        "targets": [str(target) for target in cell.targets] if device_flags else [],
+        "force_targets": cell.settings.force_targets,
+        "link_flags": link_flags,
+        "record": workspace.inner(workspace.call_record),
+        "cache": workspace.cache_settings,
+    }
+    (package / "shim.json").write_text(json.dumps(settings), "utf-8")
+    start = workspace.shim_directory / "start.py"
+    start.write_text(_START_SCRIPT, "utf-8")
+    return workspace.container_path(start)
+
+
+def _write_launcher(workspace: Workspace, start: Path) -> Path:
+    """Write the script that is given a compiler's command, and return the build's path to it."""
+    python = [str(workspace.toolchain.base_python), "-I", "-S"]
+    lines = [
+        "#!/bin/sh",
+        f'if [ -n "${shim_main.INSIDE_VARIABLE}" ]; then exec "$@"; fi',
+        f'exec {shlex.join([*python, str(start)])} "$@"',
+    ]
+    script = workspace.shim_directory / "launcher"
+    script.write_text("\n".join(lines) + "\n", "utf-8")
+    script.chmod(0o755)
+    return workspace.container_path(script)
+
+
+def _launcher_variables(workspace: Workspace, launcher: list[str]) -> Mapping[str, str]:
+    """Make CMake and PyTorch use the shim even for a compiler that a project names by its path."""
+    value = ";".join(launcher)
+    variables = {f"CMAKE_{language}_COMPILER_LAUNCHER": value for language in _CMAKE_LANGUAGES}
+    nvcc = workspace.variables.get("CUDACXX")
+    if nvcc and sys.platform == "win32":
+        variables["PYTORCH_NVCC"] = " ".join([*launcher, nvcc])
+    return variables
+
+
+def _flags_for_any_linker(ldflags: str, link_flags: list[str]) -> str:
+    """Take out those of gpuwheel's own flags that only gcc and clang understand.
+
+    A build may hand LDFLAGS to nvcc or to ld. The shim adds the flags to each link, in the spelling
+    of the compiler that runs it.
+    """
+    directories = [flag for flag in link_flags if flag.startswith("-L")]
+    return ldflags.replace(" ".join(link_flags), " ".join(directories), 1)
