@@ -7,7 +7,8 @@ from gpuwheel.checks.plan import plan_matrix
 from gpuwheel.cli.output import Output, shown
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix.load import load_matrix
-from gpuwheel.project.init import InitOptions, write_first_matrix
+from gpuwheel.project.init.run import write_first_matrix
+from gpuwheel.project.init.survey import InitOptions
 
 _VERSION_OPTIONS = {"--cuda": "CUDA", "--rocm": "ROCm", "--torch": "PyTorch"}
 
@@ -45,13 +46,15 @@ def run(args: Namespace, output: Output) -> int:
         rocm=[Version(text) for text in args.rocm],
         torch=[Version(text) for text in args.torch],
     )
-    path = write_first_matrix(args.project, args.matrix, options, force=args.force)
+    written = write_first_matrix(args.project, args.matrix, options, force=args.force)
+    path = written.path
 
     matrix = load_matrix(path)
     cell_ids = [cell.id for cell in matrix.cells]
     output.say(f"Wrote {shown(path)}, with these cells:")
     for cell_id in cell_ids:
         output.say(f"  {cell_id}")
+    findings = [*written.findings, *plan_matrix(matrix, matrix.cells).findings]
+    output.findings(findings, wrap=True)
     output.say("Read it, then run `gpuwheel doctor` and `gpuwheel build`.")
-    findings = plan_matrix(matrix, matrix.cells).findings
-    return output.finish(findings, matrix=str(path), cells=cell_ids)
+    return output.conclude(findings, matrix=str(path), cells=cell_ids)

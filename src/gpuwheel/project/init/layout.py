@@ -1,0 +1,122 @@
+"""Find what is to be built in a directory, and how much around it the build needs."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel.core.errors import InputError, Location
+from gpuwheel.core.text import first_few
+from gpuwheel.project.init.remarks import Remarks
+from gpuwheel.project.init.sources import is_auxiliary, is_vendored
+from gpuwheel.project.init.tracing.build import Tracer
+from gpuwheel.project.init.tracing.trace import Scenario, is_file
+from gpuwheel.project.listing import list_project
+from gpuwheel.project.pyproject import read_pyproject
+from gpuwheel.project.repository import repository_root
+
+_DEEPEST_PACKAGE = 3
+# Outside a repository, nothing marks the top of the sources.
+_MOST_LEVELS_UP = 3
+
+
+@dataclass(frozen=True)
+class _Tree:
+    top: Path
+    files: tuple[Path, ...]
+
+    def holders_of(self, *names: str) -> list[Path]:
+        """Return the project's own directories that hold such a file, the shallowest first."""
+        found = [
+            file.parent
+            for file in self.files
+            if file.name in names and not is_auxiliary(file) and not is_vendored(file)
+        ]
+        ordered = sorted(set(found), key=lambda path: (len(path.parts), path))
+        return [self.top / path for path in ordered if len(path.parts) <= _DEEPEST_PACKAGE]
+
+    def tracer(self, directory: Path, *, is_archive: bool = False) -> Tracer:
+        with_cmake = self.holders_of("CMakeLists.txt")
+        return Tracer(
+            directory=directory,
+            pyproject=read_pyproject(directory),
+            is_archive=is_archive,
+            cmake_directories=[
+                *(path for path in with_cmake if path.is_relative_to(directory)),
+                *directory.parents[:_MOST_LEVELS_UP],
+            ],
+        )
+
+
+def find_build(top: Path, scenario: Scenario, remarks: Remarks) -> Tracer:
+    """Choose the directory's own package, else the one package below it, else its CMake project.
+
+    A package that compiles nothing gives way to a CMake project that does.
+    """
+    if not top.is_dir():
+        raise InputError("there is no such directory", where=Location(top))
+    tree = _Tree(top, list_project(top).files)
+    has_cmake = is_file(top / "CMakeLists.txt")
+    if _is_package(top):
+        package = tree.tracer(top)
+        if not has_cmake or _may_compile(package, scenario):
+            return package
+        remarks.guessed(
+            "The Python package compiles nothing, so the matrix builds the CMake project beside "
+            "it, as an archive. For a wheel of the package, remove `artifact`.",
+            Location(top / "CMakeLists.txt"),
+        )
+        return tree.tracer(top, is_archive=True)
+
+    below = [path for path in tree.holders_of("pyproject.toml", "setup.py") if _is_package(path)]
+    packages = [tree.tracer(path) for path in below]
+    compiled = [package for package in packages if _may_compile(package, scenario)]
+    if compiled or has_cmake:
+        packages = compiled
+    names = first_few([package.directory.relative_to(top).as_posix() for package in packages])
+    if len(packages) == 1:
+        remarks.guessed(f"The package to build is taken to be the one in {names}.", Location(top))
+        return packages[0]
+    if has_cmake:
+        if packages:
+            remarks.guessed(
+                "The matrix builds the CMake project, as an archive. For a wheel, run "
+                f"`gpuwheel init` in one of {names}.",
+                Location(top),
+            )
+        return tree.tracer(top, is_archive=True)
+    if packages:
+        raise InputError(
+            f"the directory holds several packages: {names}",
+            tip="Name the one to build, as in `gpuwheel init DIRECTORY`.",
+            where=Location(top),
+        )
+    if is_file(top / "pyproject.toml"):
+        return tree.tracer(top)
+    raise InputError(
+        "the directory holds no pyproject.toml or setup.py, and no CMakeLists.txt",
+        tip="Run `gpuwheel init` in the project's directory, or name that directory.",
+        where=Location(top),
+    )
+
+
+def _is_package(directory: Path) -> bool:
+    """Tell a package from a pyproject.toml that only holds the settings of tools."""
+    pyproject = read_pyproject(directory)
+    return is_file(directory / "setup.py") or bool({"build-system", "project"} & set(pyproject.data))
+
+
+def _may_compile(package: Tracer, scenario: Scenario) -> bool:
+    trace = package.trace(scenario)
+    names_cmake = "scikit" in package.pyproject.build_backend
+    return trace.compiles or trace.uses_torch or bool(trace.unread) or names_cmake
+
+
+def find_source_root(directory: Path, used: Iterable[Path]) -> Path:
+    """Return the lowest directory that holds the package and the files above it that it uses."""
+    limit = repository_root(directory)
+    if limit is None:
+        limit = [directory, *directory.parents[:-1]][: _MOST_LEVELS_UP + 1][-1]
+    # A directory above the package is often named only on the way to a file.
+    outside = [path for path in used if path.is_relative_to(limit) and path not in directory.parents]
+    return Path(os.path.commonpath([directory, *outside]))

@@ -1,0 +1,310 @@
+"""Settle each part of a first matrix, by tracing the project's build in one scenario after another."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gpuwheel import backends
+from gpuwheel.backends import pytorch
+from gpuwheel.core.errors import Location
+from gpuwheel.core.versions import Version
+from gpuwheel.project.init import versions
+from gpuwheel.project.init.downloads import empty_submodules, find_downloads
+from gpuwheel.project.init.layout import find_build, find_source_root
+from gpuwheel.project.init.libraries import used_libraries
+from gpuwheel.project.init.remarks import Remarks, quoted
+from gpuwheel.project.init.requirements import (
+    DeclaredNeeds,
+    conda_packages,
+    declared_needs,
+    missing_build_requires,
+)
+from gpuwheel.project.init.routes import PROBES, TargetRoute, find_route
+from gpuwheel.project.init.sources import SourceFacts, read_sources
+from gpuwheel.project.init.switches import Switch, find_fixed_settings, find_switches
+from gpuwheel.project.init.targets import (
+    TargetChoice,
+    choose_cuda_targets,
+    choose_rocm_targets,
+    respelt,
+)
+from gpuwheel.project.init.tracing.build import Tracer
+from gpuwheel.project.init.tracing.trace import Download, Scenario, Trace
+from gpuwheel.project.init.versions import VersionPair
+from gpuwheel.project.pyproject import Pyproject
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitOptions:
+    """The versions that the user asked for. Where a list is empty, `init` chooses."""
+
+    cuda: Sequence[Version]
+    rocm: Sequence[Version]
+    torch: Sequence[Version]
+
+
+@dataclass(kw_only=True)
+class BackendSurvey:
+    """How the project is built for one back end."""
+
+    scenario: Scenario
+    """One of its cells, with every input that the matrix sets other than the targets."""
+    trace: Trace
+    """The trace of that cell."""
+    route: TargetRoute = field(default_factory=TargetRoute)
+    cells: dict[VersionPair, TargetChoice] = field(default_factory=dict)
+    libraries: list[str] = field(default_factory=list)
+    is_offered_only: bool = False
+    """Whether its cells are written as a comment."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """What a project's files say about its build."""
+
+    directory: Path
+    source_root: Path
+    pyproject: Pyproject
+    is_archive: bool
+    has_extension: bool
+    """Whether it has a Python extension, as opposed to only a library that it loads with ctypes."""
+    has_device_code: bool
+    declared: DeclaredNeeds
+    backends: dict[str, BackendSurvey]
+    torch: tuple[Version, ...]
+    """The PyTorch versions of its first cells. Empty if it is not built against PyTorch."""
+    build_requires: list[str]
+    conda: list[str]
+    downloads: list[Download]
+
+
+def survey_project(top: Path, options: InitOptions, remarks: Remarks) -> Survey:
+    """Work out what a first matrix needs to say of the project in a directory."""
+    newest = pytorch.releases()[max(pytorch.releases())]
+    first = Scenario(
+        backend="cuda",
+        toolkit=max(options.cuda, default=newest.pypi_cuda),
+        torch=max(options.torch, default=newest.version),
+        targets=PROBES["cuda"],
+    )
+    tracer = find_build(top, first, remarks)
+    found = _find_backends(tracer, first, options, remarks)
+
+    traces = [each.trace for each in found.values()]
+    named = {path for trace in traces for path in (*trace.paths(), *trace.scripts)}
+    root = find_source_root(tracer.directory, [*named, *_paths_in_metadata(tracer.pyproject)])
+    sources = read_sources(root, tracer.directory, named)
+    root = find_source_root(tracer.directory, [*named, *sources.files, *_paths_in_metadata(tracer.pyproject)])
+    if root != tracer.directory:
+        remarks.guessed("The build uses files above the package, so `source-root` is set.", Location(root))
+    _drop_unproven_cuda(found, sources, options, remarks)
+
+    declared = declared_needs(tracer.pyproject, traces[0])
+    compiles = any(trace.compiles for trace in traces) or len(found) > 1 or "cpu" not in found
+    uses_torch = any(trace.uses_torch for trace in traces) or declared.builds_with("torch")
+    releases = _torch_releases(declared, options, remarks) if uses_torch and compiles else []
+    has_device_code = bool(sources.device_file) or any(trace.has_device_code for trace in traces)
+    for name, each in found.items():
+        each.libraries = used_libraries(name, each.trace, sources)
+        if name != "cpu":
+            pairs = _choose_versions(tracer, each, declared, releases, options, remarks)
+            each.is_offered_only = name == "rocm" and bool(releases) and not options.rocm
+            _choose_targets(tracer, each, pairs, Remarks() if each.is_offered_only else remarks)
+    if not has_device_code and "cuda" in found:
+        remarks.guessed("The project uses CUDA but has no .cu file, so `device-code` is false.")
+
+    traces = [each.trace for each in found.values() if not each.is_offered_only]
+    _remark_on_obstacles(traces, remarks)
+    build_requires = missing_build_requires(traces, declared, remarks)
+    if uses_torch and compiles and not releases and not options.torch:
+        build_requires.append(f"torch{declared.bounds_on('torch')}")
+    chosen = [pair.torch for each in found.values() for pair in each.cells]
+    return Survey(
+        directory=tracer.directory,
+        source_root=root,
+        pyproject=tracer.pyproject,
+        is_archive=tracer.is_archive,
+        has_extension=any(trace.has_extension for trace in traces) or "Python.h" in sources.headers and compiles or bool(releases),
+        has_device_code=has_device_code,
+        declared=declared,
+        backends=found,
+        torch=tuple(options.torch) or [*chosen, tuple(release.version for release in releases[:1])][0],
+        build_requires=[] if tracer.is_archive else build_requires,
+        conda=conda_packages(traces, declared, remarks),
+        downloads=find_downloads(traces, remarks) + empty_submodules(traces, root, remarks),
+    )
+
+
+def _find_backends(
+    tracer: Tracer, first: Scenario, options: InitOptions, remarks: Remarks
+) -> dict[str, BackendSurvey]:
+    """Find each back end's switches, and keep the back ends that then seem to build.
+
+    CUDA is always kept here, since the sources may yet show what the build files did not.
+    """
+    rocm = max(options.rocm, default=versions.DEFAULT_ROCM)
+    scenarios = {
+        "cuda": first,
+        "rocm": replace(first, backend="rocm", toolkit=rocm, targets=PROBES["rocm"]),
+        "cpu": replace(first, backend="cpu", targets=()),
+    }
+    switches: dict[str, list[Switch]] = {"cuda": _switches_of(tracer, first), "cpu": []}
+    cuda_off = {switch.key: switch.off for switch in switches["cuda"] if switch.on}
+    switches["rocm"] = _switches_of(tracer, scenarios["rocm"].given(cuda_off))
+
+    with_cuda = first.given({switch.key: switch.on for switch in switches["cuda"]})
+    fixed = find_fixed_settings(tracer, with_cuda, remarks)
+    found: dict[str, BackendSurvey] = {}
+    for name, scenario in scenarios.items():
+        values = dict(fixed)
+        for switch in [*switches["rocm"], *switches["cuda"]]:
+            # A variable that only ever turns the GPU off is for the CPU's cell alone.
+            if switch.on or name == "cpu" and switch in switches["cuda"]:
+                values[switch.key] = switch.off
+        values |= {switch.key: switch.on for switch in switches[name]}
+        scenario = scenario.given(values)
+        found[name] = BackendSurvey(scenario=scenario, trace=tracer.trace(scenario))
+
+    usual_stops = found["cuda"].trace.stops.keys()
+    on_rocm = found["rocm"].trace
+    is_proven = bool(switches["rocm"] or on_rocm.uses_torch) or any(on_rocm.signs_of("rocm").values())
+    builds_for_rocm = on_rocm.signs_of("rocm") and is_proven
+    needs_cuda = any(on_rocm.signs_of("cuda").values())
+    if not options.rocm and (not builds_for_rocm or needs_cuda):
+        del found["rocm"]
+
+    on_cpu = found["cpu"].trace
+    needs_gpu = any(any(signs.values()) for signs in on_cpu.gpu_signs.values())
+    with_gpu = len(found["cuda"].trace.signs_of("cuda"))
+    is_other_build = len(on_cpu.signs_of("cuda")) < with_gpu and on_cpu.compiles
+    if needs_gpu or (with_gpu and not (is_other_build and on_cpu.stops.keys() <= usual_stops)):
+        del found["cpu"]
+
+    for name, each in found.items():
+        for switch in switches[name]:
+            if switch.on and (name == "cuda" or not each.trace.uses_torch):
+                title = backends.get(name).title
+                remarks.guessed(f"{switch.key.name}={switch.on} is taken to turn {title} on.", switch.where)
+    return found
+
+
+def _switches_of(tracer: Tracer, scenario: Scenario) -> list[Switch]:
+    """Prefer the project's own way to build without a GPU to relying on one that is pretended."""
+    without_gpu = find_switches(tracer, replace(scenario, sees_gpu=False))
+    if any(switch.on for switch in without_gpu):
+        return without_gpu
+    return find_switches(tracer, scenario)
+
+
+def _drop_unproven_cuda(
+    found: dict[str, BackendSurvey], sources: SourceFacts, options: InitOptions, remarks: Remarks
+) -> None:
+    """Keep the CUDA cells only if the build uses CUDA, may do so unseen, or the user asks."""
+    trace = found["cuda"].trace
+    is_opaque = trace.compiles or bool(trace.unread)
+    if trace.signs_of("cuda") and is_opaque:
+        return
+    has_cuda_source = sources.device_file and sources.device_file.suffix == ".cu"
+    if is_opaque and has_cuda_source and "rocm" not in found:
+        remarks.unknown(
+            "The project has CUDA sources, but nothing was found that compiles them. If an option "
+            "turns CUDA on, set it under [project.cmake] or [project.env].",
+            Location(sources.device_file or trace.project),
+        )
+        found.pop("cpu", None)
+    elif not options.cuda:
+        if sources.device_file and not is_opaque:
+            remarks.guessed(
+                "The build compiles nothing, so the matrix has no GPU cell. The GPU sources are "
+                "taken to be compiled at run time.",
+                Location(sources.device_file),
+            )
+        only = found.pop("cuda")
+        if not found:
+            found["cpu"] = only
+
+
+def _torch_releases(
+    declared: DeclaredNeeds, options: InitOptions, remarks: Remarks
+) -> list[pytorch.PytorchRelease]:
+    if options.torch:
+        release = pytorch.release_of(max(options.torch))
+        return [release] if release else []
+    releases = versions.torch_releases(declared)
+    if not releases:
+        remarks.unknown(
+            f"The project requires torch{declared.bounds_on('torch')}, and gpuwheel knows no such "
+            "release. Set `cuda` to the version that this PyTorch is built with."
+        )
+    return releases
+
+
+def _choose_versions(
+    tracer: Tracer,
+    found: BackendSurvey,
+    declared: DeclaredNeeds,
+    releases: list[pytorch.PytorchRelease],
+    options: InitOptions,
+    remarks: Remarks,
+) -> list[VersionPair]:
+    backend = found.scenario.backend
+    asked = {"cuda": options.cuda, "rocm": options.rocm}[backend]
+
+    def stops_of(pair: VersionPair) -> dict[Location, str]:
+        return tracer.trace(_with_versions(found.scenario, pair)).stops
+
+    if asked:
+        pairs = [VersionPair(each, versions.torch_for(backend, each, releases)) for each in asked]
+    elif backend == "cuda":
+        pairs = versions.choose_cuda(declared, releases, stops_of, remarks)
+    elif releases:
+        pairs = [VersionPair(releases[0].toolkits[backend][0], (releases[0].version,))]
+    else:
+        pairs = [VersionPair(versions.DEFAULT_ROCM)]
+    if options.torch:
+        pairs = [replace(pair, torch=tuple(options.torch)) for pair in pairs]
+    return pairs
+
+
+def _with_versions(scenario: Scenario, pair: VersionPair) -> Scenario:
+    return replace(scenario, toolkit=pair.toolkit, torch=max(pair.torch, default=scenario.torch))
+
+
+def _choose_targets(
+    tracer: Tracer, found: BackendSurvey, pairs: Sequence[VersionPair], remarks: Remarks
+) -> None:
+    found.route = find_route(tracer, _with_versions(found.scenario, pairs[-1]), remarks)
+    for pair in pairs:
+        scenario = _with_versions(found.scenario, pair)
+        if scenario.backend == "cuda":
+            choice = choose_cuda_targets(tracer, scenario, found.route, remarks)
+            found.route = respelt(tracer, scenario, found.route, choice)
+        else:
+            choice = choose_rocm_targets(tracer, scenario, found.route)
+        found.cells[pair] = choice
+        found.trace = tracer.trace(found.route.applied(scenario, choice.targets))
+
+
+def _remark_on_obstacles(traces: Sequence[Trace], remarks: Remarks) -> None:
+    for trace in traces:
+        for path, reason in trace.unread.items():
+            remarks.unknown(
+                f"This file could not be followed, since {reason}. Compare the matrix with it.",
+                Location(path),
+            )
+        for where, message in trace.stops.items():
+            remarks.unknown(
+                f"The build may stop here, with {quoted(message)}. Check whether the matrix must "
+                "set something for it.",
+                where,
+            )
+
+
+def _paths_in_metadata(pyproject: Pyproject) -> list[Path]:
+    """Return the files that pyproject.toml names by a path that leads upwards."""
+    directory = pyproject.path.parent
+    texts = re.findall(r"""["'](\.\./[^"'*]*)""", pyproject.text)
+    paths = [Path(os.path.normpath(directory / text)) for text in texts]
+    return [path for path in paths if os.path.exists(path)]  # noqa: PTH110

@@ -1,0 +1,114 @@
+"""Choose the toolkits, PyTorch and Python, within the project's own pins and checks."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+
+from gpuwheel.backends import pytorch
+from gpuwheel.core.errors import Location
+from gpuwheel.core.text import comma_list
+from gpuwheel.core.versions import Version
+from gpuwheel.project.init.remarks import Remarks, quoted
+from gpuwheel.project.init.requirements import DeclaredNeeds
+
+DEFAULT_CUDA = (Version("12.8"), Version("13.0"))
+DEFAULT_ROCM = Version("6.4")
+_OTHER_CUDA = (Version("12.9"), Version("13.2"), Version("12.6"), Version("12.4"), Version("11.8"))
+_PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9")
+# As in nvidia-nccl-cu12 and cupy-cuda12x.
+_NAMES_CUDA_MAJOR = re.compile(r"(?i)[-_]cu(?:da)?(1[1-9])x?$")
+
+
+@dataclass(frozen=True)
+class VersionPair:
+    """A toolkit, and the PyTorch versions to build with it, if any."""
+
+    toolkit: Version
+    torch: tuple[Version, ...] = ()
+
+
+StopFinder = Callable[[VersionPair], dict[Location, str]]
+"""A function that gives the errors at which a build with these versions would end."""
+
+
+def allows(bounds: SpecifierSet, series: object) -> bool:
+    """Say whether any release of a series, such as 2.9, lies within the bounds."""
+    return any(f"{series}.{patch}" in bounds for patch in [*range(10), 99])
+
+
+def torch_releases(declared: DeclaredNeeds) -> list[pytorch.PytorchRelease]:
+    """Return the releases of PyTorch that the project allows, the newest first."""
+    releases = sorted(pytorch.releases().values(), key=lambda release: release.version, reverse=True)
+    return [
+        release
+        for release in releases
+        if allows(declared.bounds_on("torch"), release.version)
+        and any(not release.conflict("linux", "cpu", None, each) for each in _pythons(declared))
+    ]
+
+
+def torch_for(backend: str, toolkit: Version, releases: Sequence[pytorch.PytorchRelease]) -> tuple[Version, ...]:
+    """Choose the newest PyTorch whose usual build suits a toolkit best."""
+
+    def suitability(release: pytorch.PytorchRelease) -> tuple[bool, ...]:
+        usual = release.pypi_cuda if backend == "cuda" else release.toolkits[backend][0]
+        return (
+            usual.release == toolkit.release,
+            usual.major == toolkit.major,
+            release.nearest_build(backend, toolkit) is not None,
+        )
+
+    return (max(releases, key=suitability).version,) if releases else ()
+
+
+def choose_cuda(
+    declared: DeclaredNeeds,
+    releases: Sequence[pytorch.PytorchRelease],
+    stops_of: StopFinder,
+    remarks: Remarks,
+) -> list[VersionPair]:
+    """Choose the toolkits. An extension of PyTorch gets that of one of these releases on PyPI."""
+    if releases:
+        pairs = [VersionPair(release.pypi_cuda, (release.version,)) for release in releases]
+        count = 1
+    else:
+        pairs = [VersionPair(toolkit) for toolkit in (*DEFAULT_CUDA, *_OTHER_CUDA)]
+        count = len(DEFAULT_CUDA)
+
+    pins = [_NAMES_CUDA_MAJOR.search(each.name) for each in [*declared.to_build, *declared.to_run]]
+    majors = {int(pin[1]) for pin in pins if pin}
+    pinned = [pair for pair in pairs if pair.toolkit.major in majors]
+    if pinned and len(majors) == 1:
+        pairs = pinned
+        count = 1
+        remarks.guessed(f"The project's requirements are for CUDA {comma_list(majors)} alone.")
+
+    stops = {pair: stops_of(pair) for pair in pairs[:count]}
+    if not any(stops.values()):
+        return pairs[:count]
+    stops |= {pair: stops_of(pair) for pair in pairs[count:]}
+    fewest = min(len(found) for found in stops.values())
+    usable = [pair for pair in pairs if len(stops[pair]) == fewest]
+    for pair in pairs[:count]:
+        for where, message in stops[pair].items():
+            if where not in stops[usable[0]]:
+                refused = f"CUDA {pair.toolkit}" + "".join(f" with PyTorch {v}" for v in pair.torch)
+                remarks.guessed(f"The project seems to refuse {refused}: {quoted(message)}.", where)
+    return [pair for pair in pairs[:count] if pair in usable] or usable[:1]
+
+
+def choose_pythons(declared: DeclaredNeeds, wanted: Sequence[str], torch: Sequence[Version]) -> list[str]:
+    """Keep the wanted Pythons that the project and some PyTorch allow, or else choose one."""
+    releases = [release for release in map(pytorch.release_of, torch) if release]
+    usable = [
+        python
+        for python in _pythons(declared)
+        if not releases or any(not each.conflict("linux", "cpu", None, python) for each in releases)
+    ]
+    return [python for python in wanted if python in usable] or usable[:1] or list(_PYTHONS[:1])
+
+
+def _pythons(declared: DeclaredNeeds) -> list[str]:
+    return [python for python in _PYTHONS if allows(declared.python, python)]
