@@ -15,7 +15,9 @@ _CANDIDATE_PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 
 
 def linux_settings(pyproject: Pyproject) -> dict[str, Any]:
-    return pyproject.table("tool", "cibuildwheel") | pyproject.table("tool", "cibuildwheel", "linux")
+    return pyproject.table("tool", "cibuildwheel") | pyproject.table(
+        "tool", "cibuildwheel", "linux"
+    )
 
 
 def selected_pythons(settings: dict[str, Any]) -> list[str]:

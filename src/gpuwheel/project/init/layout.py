@@ -103,7 +103,9 @@ def find_build(top: Path, scenario: Scenario, remarks: Remarks) -> Tracer:
 def _is_package(directory: Path) -> bool:
     """Tell a package from a pyproject.toml that only holds the settings of tools."""
     pyproject = read_pyproject(directory)
-    return is_file(directory / "setup.py") or bool({"build-system", "project"} & set(pyproject.data))
+    return is_file(directory / "setup.py") or bool(
+        {"build-system", "project"} & set(pyproject.data)
+    )
 
 
 def _may_compile(package: Tracer, scenario: Scenario) -> bool:
@@ -118,5 +120,7 @@ def find_source_root(directory: Path, used: Iterable[Path]) -> Path:
     if limit is None:
         limit = [directory, *directory.parents[:-1]][: _MOST_LEVELS_UP + 1][-1]
     # A directory above the package is often named only on the way to a file.
-    outside = [path for path in used if path.is_relative_to(limit) and path not in directory.parents]
+    outside = [
+        path for path in used if path.is_relative_to(limit) and path not in directory.parents
+    ]
     return Path(os.path.commonpath([directory, *outside]))

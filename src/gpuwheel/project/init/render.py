@@ -111,7 +111,7 @@ def _by_backend(values: Mapping[str, str]) -> str:
         return f"{{{{ {dict(values)!r}[backend] }}}}"
 
     holders = {value: [name for name in values if values[name] == value] for value in distinct}
-    rare = min(distinct, key=lambda value: len(holders[value]))
+    rare = min(distinct, key=lambda value: (len(holders[value]), not value))
     (common,) = set(distinct) - {rare}
     return f"{{{{ {rare!r} if backend == {holders[rare][0]!r} else {common!r} }}}}"
 

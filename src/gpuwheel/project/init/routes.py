@@ -47,7 +47,9 @@ def find_route(tracer: Tracer, scenario: Scenario, remarks: Remarks) -> TargetRo
     if _fit(baseline, probe) == 2:
         return TargetRoute()
 
-    best = TargetRoute(is_obeyed=names_none or _fit(baseline, probe) > 0 and _follows(tracer, scenario, baseline))
+    best = TargetRoute(
+        is_obeyed=names_none or (_fit(baseline, probe) > 0 and _follows(tracer, scenario, baseline))
+    )
     best_fit = 1 if best.is_obeyed and not names_none else 0
     for key in _candidates(baseline, scenario.backend):
         for spelling in SPELLINGS[scenario.backend]:
@@ -60,7 +62,7 @@ def find_route(tracer: Tracer, scenario: Scenario, remarks: Remarks) -> TargetRo
                 best_fit = fit
         if best_fit == 2:
             break
-    if best.key and best.spelling:
+    if best.key and best.spelling and not best.key.name.startswith("CMAKE_"):
         example = best.spelling.spell(probe)
         remarks.guessed(
             f"{best.key.name} is taken to carry the targets, as in {example}.",
@@ -72,7 +74,9 @@ def find_route(tracer: Tracer, scenario: Scenario, remarks: Remarks) -> TargetRo
 def _follows(tracer: Tracer, scenario: Scenario, baseline: Trace) -> bool:
     """Tell a build that adds to its targets from one whose own list happens to hold them."""
     fewer = PROBES[scenario.backend][1:]
-    return tracer.trace(replace(scenario, targets=fewer)).targets.targets != baseline.targets.targets
+    return (
+        tracer.trace(replace(scenario, targets=fewer)).targets.targets != baseline.targets.targets
+    )
 
 
 def _fit(trace: Trace, probe: tuple[Target, ...]) -> int:
@@ -91,5 +95,7 @@ def _candidates(trace: Trace, backend: str) -> list[BuildInput]:
         if _NAMES_TARGETS.search(key.name) and not re.search(_OF_OTHER_BACKEND[backend], key.name)
     ]
     # A declared option is the project's own choice. After it, CMake's variable is the safest.
-    keys.sort(key=lambda key: (not trace.inputs[key].is_declared, not key.name.startswith("CMAKE_")))
+    keys.sort(
+        key=lambda key: (not trace.inputs[key].is_declared, not key.name.startswith("CMAKE_"))
+    )
     return keys[:_MOST_CANDIDATES]

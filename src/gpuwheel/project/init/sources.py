@@ -11,15 +11,21 @@ from gpuwheel.core.errors import Location
 from gpuwheel.project.init.tracing.trace import is_file
 from gpuwheel.project.listing import list_project
 
-_AUXILIARY = re.compile(r"(?i)(unit_?)?test(s|ing)?|(example|sample|demo|doc|tutorial)s?|bench\w*|\..+")
-_VENDORED = re.compile(r"(?i)(third|3rd)[-_]?party|extern(als?)?|vendor(ed)?|dep(s|endencies)|su(bprojects|bmodules)")
+_AUXILIARY = re.compile(
+    r"(?i)(unit_?)?test(s|ing)?|(example|sample|demo|doc|tutorial)s?|bench\w*|\..+"
+)
+_VENDORED = re.compile(
+    r"(?i)(third|3rd)[-_]?party|extern(als?)?|vendor(ed)?|dep(s|endencies)|su(bprojects|bmodules)"
+)
 _COMPILED = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".pxd"}
 _DIRECTIVE = re.compile(
     r"""^[ \t]*(?:\#[ \t]*(include|if|ifdef|ifndef|elif|else|endif)\b|cdef[ ]extern[ ](from))(.*)""",
     re.MULTILINE,
 )
 # The macros that only tell a GPU build from another, or one toolkit release from the next.
-_PLATFORM_MACRO = re.compile(r"\w*(CUDA|CUDACC|CUDART|HIP|HIPCC|ROCM|GPU)(_VER\w*|_*)|defined|_?WIN32")
+_PLATFORM_MACRO = re.compile(
+    r"\w*(CUDA|CUDACC|CUDART|HIP|HIPCC|ROCM|GPU)(_VER\w*|_*)|defined|_?WIN32"
+)
 _LARGEST_FILE = 2_000_000
 
 

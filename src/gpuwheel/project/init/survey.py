@@ -96,9 +96,13 @@ def survey_project(top: Path, options: InitOptions, remarks: Remarks) -> Survey:
     named = {path for trace in traces for path in (*trace.paths(), *trace.scripts)}
     root = find_source_root(tracer.directory, [*named, *_paths_in_metadata(tracer.pyproject)])
     sources = read_sources(root, tracer.directory, named)
-    root = find_source_root(tracer.directory, [*named, *sources.files, *_paths_in_metadata(tracer.pyproject)])
+    root = find_source_root(
+        tracer.directory, [*named, *sources.files, *_paths_in_metadata(tracer.pyproject)]
+    )
     if root != tracer.directory:
-        remarks.guessed("The build uses files above the package, so `source-root` is set.", Location(root))
+        remarks.guessed(
+            "The build uses files above the package, so `source-root` is set.", Location(root)
+        )
     _drop_unproven_cuda(found, sources, options, remarks)
 
     declared = declared_needs(tracer.pyproject, traces[0])
@@ -126,11 +130,14 @@ def survey_project(top: Path, options: InitOptions, remarks: Remarks) -> Survey:
         source_root=root,
         pyproject=tracer.pyproject,
         is_archive=tracer.is_archive,
-        has_extension=any(trace.has_extension for trace in traces) or "Python.h" in sources.headers and compiles or bool(releases),
+        has_extension=any(trace.has_extension for trace in traces)
+        or ("Python.h" in sources.headers and compiles)
+        or bool(releases),
         has_device_code=has_device_code,
         declared=declared,
         backends=found,
-        torch=tuple(options.torch) or [*chosen, tuple(release.version for release in releases[:1])][0],
+        torch=tuple(options.torch)
+        or [*chosen, tuple(release.version for release in releases[:1])][0],
         build_requires=[] if tracer.is_archive else build_requires,
         conda=conda_packages(traces, declared, remarks),
         downloads=find_downloads(traces, remarks) + empty_submodules(traces, root, remarks),
@@ -159,9 +166,9 @@ def _find_backends(
     found: dict[str, BackendSurvey] = {}
     for name, scenario in scenarios.items():
         values = dict(fixed)
-        for switch in [*switches["rocm"], *switches["cuda"]]:
+        for switch in [*switches["cuda"], *switches["rocm"]]:
             # A variable that only ever turns the GPU off is for the CPU's cell alone.
-            if switch.on or name == "cpu" and switch in switches["cuda"]:
+            if switch.on or (name == "cpu" and switch in switches["cuda"]):
                 values[switch.key] = switch.off
         values |= {switch.key: switch.on for switch in switches[name]}
         scenario = scenario.given(values)
@@ -169,7 +176,9 @@ def _find_backends(
 
     usual_stops = found["cuda"].trace.stops.keys()
     on_rocm = found["rocm"].trace
-    is_proven = bool(switches["rocm"] or on_rocm.uses_torch) or any(on_rocm.signs_of("rocm").values())
+    is_proven = bool(switches["rocm"] or on_rocm.uses_torch) or any(
+        on_rocm.signs_of("rocm").values()
+    )
     builds_for_rocm = on_rocm.signs_of("rocm") and is_proven
     needs_cuda = any(on_rocm.signs_of("cuda").values())
     if not options.rocm and (not builds_for_rocm or needs_cuda):
@@ -186,7 +195,9 @@ def _find_backends(
         for switch in switches[name]:
             if switch.on and (name == "cuda" or not each.trace.uses_torch):
                 title = backends.get(name).title
-                remarks.guessed(f"{switch.key.name}={switch.on} is taken to turn {title} on.", switch.where)
+                remarks.guessed(
+                    f"{switch.key.name}={switch.on} is taken to turn {title} on.", switch.where
+                )
     return found
 
 

@@ -24,7 +24,9 @@ _OF_SOMETHING_ELSE = re.compile(
     r"|arch\w*|flags|found|compiler|stub|visible)(_|$)|^CMAKE_"
 )
 _NEGATION = re.compile(r"(?i)(^|_)(no|skip|disabled?|without|off|cpu)(_|$)")
-_FORCES_BUILD = re.compile(r"(?i)FORCE\w*_(BUILD|COMPILE)$|FROM_SOURCE|(NO|SKIP)_(PREBUILT|DOWNLOAD)")
+_FORCES_BUILD = re.compile(
+    r"(?i)FORCE\w*_(BUILD|COMPILE)$|FROM_SOURCE|(NO|SKIP)_(PREBUILT|DOWNLOAD)"
+)
 _OF_EXTRAS = re.compile(r"(?i)(^|_)(tests?|testing|examples?|samples?|bench\w*|docs?|demos?)(_|$)")
 _OPPOSITES = {"1": "0", "true": "false", "on": "off", "yes": "no", "y": "n", "enabled": "disabled"}
 _MOST_CANDIDATES = 12
@@ -122,14 +124,18 @@ def _truth_words(key: BuildInput, use: InputUse) -> tuple[str, str]:
     """Return the words for true and false, as the build files write them for this input."""
     if key.channel == "cmake":
         return "ON", "OFF"
-    for word, (true, false) in itertools.product([*use.choices, use.default or ""], _OPPOSITES.items()):
+    for word, (true, false) in itertools.product(
+        [*use.choices, use.default or ""], _OPPOSITES.items()
+    ):
         if word.lower() in (true, false):
             in_same_case = str.upper if word.isupper() else str.title if word.istitle() else str
             return in_same_case(true), in_same_case(false)
     return "1", "0"
 
 
-def find_fixed_settings(tracer: Tracer, scenario: Scenario, remarks: Remarks) -> dict[BuildInput, str]:
+def find_fixed_settings(
+    tracer: Tracer, scenario: Scenario, remarks: Remarks
+) -> dict[BuildInput, str]:
     """Find what every cell sets, so that it compiles here and runs elsewhere."""
     settings: dict[BuildInput, str] = {}
     baseline = tracer.trace(scenario)
@@ -141,7 +147,11 @@ def find_fixed_settings(tracer: Tracer, scenario: Scenario, remarks: Remarks) ->
         elif use.is_declared and key.name.upper().endswith("_NATIVE"):
             settings[key] = off
             reason = "so that the result does not depend on the processor that built it"
-        elif use.is_declared and _OF_EXTRAS.search(key.name) and _needs_less(tracer, scenario, baseline, key, off):
+        elif (
+            use.is_declared
+            and _OF_EXTRAS.search(key.name)
+            and _needs_less(tracer, scenario, baseline, key, off)
+        ):
             settings[key] = off
             reason = "which spares the build a download or a package"
         else:
@@ -150,10 +160,14 @@ def find_fixed_settings(tracer: Tracer, scenario: Scenario, remarks: Remarks) ->
     return settings
 
 
-def _needs_less(tracer: Tracer, scenario: Scenario, baseline: Trace, key: BuildInput, off: str) -> bool:
+def _needs_less(
+    tracer: Tracer, scenario: Scenario, baseline: Trace, key: BuildInput, off: str
+) -> bool:
     if not baseline.downloads and not baseline.packages:
         return False
     if (baseline.inputs[key].default or "").lower() in ("", *_OPPOSITES.values()):
         return False
     trace = tracer.trace(scenario.given({key: off}))
-    return len(trace.downloads) + len(trace.packages) < len(baseline.downloads) + len(baseline.packages)
+    return len(trace.downloads) + len(trace.packages) < len(baseline.downloads) + len(
+        baseline.packages
+    )

@@ -99,13 +99,20 @@ def _as_obeyed(
     return TargetChoice(sort_targets(kept), is_forced=len(kept) < len(made.targets))
 
 
-def respelt(tracer: Tracer, scenario: Scenario, route: TargetRoute, choice: TargetChoice) -> TargetRoute:
+def respelt(
+    tracer: Tracer, scenario: Scenario, route: TargetRoute, choice: TargetChoice
+) -> TargetRoute:
     """Leave out of the spelling whatever the project adds itself, and cannot read."""
     if route.spelling is None or route.spelling.dialect not in ("numbers", "torch"):
         return route
     usual_stops = tracer.trace(route.applied(scenario, PROBES["cuda"])).stops.keys()
     no_ptx = route.spelling.replacing("+PTX", "")
-    for spelling in (route.spelling, route.spelling.replacing("a", ""), no_ptx, no_ptx.replacing("a", "")):
+    for spelling in (
+        route.spelling,
+        route.spelling.replacing("a", ""),
+        no_ptx,
+        no_ptx.replacing("a", ""),
+    ):
         candidate = replace(route, spelling=spelling)
         trace = tracer.trace(candidate.applied(scenario, choice.targets))
         is_whole = trace.targets.targets >= set(choice.targets) and not trace.targets.is_garbled

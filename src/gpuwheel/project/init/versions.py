@@ -40,7 +40,9 @@ def allows(bounds: SpecifierSet, series: object) -> bool:
 
 def torch_releases(declared: DeclaredNeeds) -> list[pytorch.PytorchRelease]:
     """Return the releases of PyTorch that the project allows, the newest first."""
-    releases = sorted(pytorch.releases().values(), key=lambda release: release.version, reverse=True)
+    releases = sorted(
+        pytorch.releases().values(), key=lambda release: release.version, reverse=True
+    )
     return [
         release
         for release in releases
@@ -49,7 +51,9 @@ def torch_releases(declared: DeclaredNeeds) -> list[pytorch.PytorchRelease]:
     ]
 
 
-def torch_for(backend: str, toolkit: Version, releases: Sequence[pytorch.PytorchRelease]) -> tuple[Version, ...]:
+def torch_for(
+    backend: str, toolkit: Version, releases: Sequence[pytorch.PytorchRelease]
+) -> tuple[Version, ...]:
     """Choose the newest PyTorch whose usual build suits a toolkit best."""
 
     def suitability(release: pytorch.PytorchRelease) -> tuple[bool, ...]:
@@ -99,7 +103,9 @@ def choose_cuda(
     return [pair for pair in pairs[:count] if pair in usable] or usable[:1]
 
 
-def choose_pythons(declared: DeclaredNeeds, wanted: Sequence[str], torch: Sequence[Version]) -> list[str]:
+def choose_pythons(
+    declared: DeclaredNeeds, wanted: Sequence[str], torch: Sequence[Version]
+) -> list[str]:
     """Keep the wanted Pythons that the project and some PyTorch allow, or else choose one."""
     releases = [release for release in map(pytorch.release_of, torch) if release]
     usable = [

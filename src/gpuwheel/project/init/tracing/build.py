@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +33,16 @@ class Tracer:
     is_archive: bool
     cmake_directories: Sequence[Path]
     """The directories that have a CMakeLists.txt, the likeliest top one first."""
+    _traces: dict[str, Trace] = field(default_factory=dict)
 
     def trace(self, scenario: Scenario) -> Trace:
+        """Return the trace of a scenario. Callers share it, so none may change it."""
+        key = repr(scenario)
+        if key not in self._traces:
+            self._traces[key] = self._trace_anew(scenario)
+        return self._traces[key]
+
+    def _trace_anew(self, scenario: Scenario) -> Trace:
         trace = Trace(self.directory)
         try:
             self._trace_back_end(scenario, trace)

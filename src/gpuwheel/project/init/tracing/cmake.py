@@ -30,7 +30,9 @@ _MOST_COMMANDS = 60_000
 _MOST_ROUNDS = 200
 _DEEPEST_CALL = 25
 # The commands whose first argument is a variable that gets a result from the machine.
-_ASKS_THE_MACHINE = re.compile(r"find_(program|library|path|file)|get_\w*property|try_(compile|run)")
+_ASKS_THE_MACHINE = re.compile(
+    r"find_(program|library|path|file)|get_\w*property|try_(compile|run)"
+)
 
 
 def trace_cmake(

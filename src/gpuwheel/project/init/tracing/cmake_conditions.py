@@ -76,7 +76,7 @@ class CmakeCondition:
             result = self.decide()
             self._take()
             return result
-        if self._next_is(_UNARY):
+        if self._next_is(_UNARY) and len(self._words) > 1:
             return self._state.holds(self._take().text, self._take().text)
 
         left = self._take()
@@ -122,7 +122,9 @@ class CmakeCondition:
         return word.text if value is None else value
 
     def _next_is(self, keywords: set[str]) -> bool:
-        return bool(self._words) and not self._words[0].is_quoted and self._words[0].text in keywords
+        return (
+            bool(self._words) and not self._words[0].is_quoted and self._words[0].text in keywords
+        )
 
     def _take(self) -> CmakeArgument:
         return self._words.pop(0) if self._words else CmakeArgument("", is_quoted=True)

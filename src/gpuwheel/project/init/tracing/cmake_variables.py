@@ -48,7 +48,11 @@ class CmakeVariables:
     """The state of one configuration. It records each variable that could be set from outside."""
 
     def __init__(
-        self, top: Path, definitions: Mapping[str, str], environment: Mapping[str, str], trace: Trace
+        self,
+        top: Path,
+        definitions: Mapping[str, str],
+        environment: Mapping[str, str],
+        trace: Trace,
     ) -> None:
         self.local = {**_ON_LINUX, "CMAKE_SOURCE_DIR": str(top)}
         self.cache = {"CMAKE_BUILD_TYPE": "Release", **definitions}

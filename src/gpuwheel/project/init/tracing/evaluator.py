@@ -130,7 +130,9 @@ class Evaluator(ExpressionEvaluator):
             case ast.AugAssign(target, operation, value):
                 self._run_augmented(target, operation, value, scope)
             case ast.If(test, body, otherwise):
-                return self._run_if(values.truth(self.evaluate(test, scope)), body, otherwise, scope)
+                return self._run_if(
+                    values.truth(self.evaluate(test, scope)), body, otherwise, scope
+                )
             case ast.For():
                 return self._run_for(statement, scope)
             case ast.While(_, body):

@@ -134,7 +134,9 @@ class ExpressionEvaluator(ABC):
             case ast.Subscript(container, key):
                 return self.look_up(self.evaluate(container, scope), self.evaluate(key, scope))
             case ast.Slice(lower, upper, step):
-                return slice(*(part and self.evaluate(part, scope) for part in (lower, upper, step)))
+                return slice(
+                    *(part and self.evaluate(part, scope) for part in (lower, upper, step))
+                )
             case ast.ListComp(element, loops) | ast.SetComp(element, loops):
                 return self._comprehend(element, loops, NameScope(scope.path, parent=scope))
             case ast.GeneratorExp(element, loops):

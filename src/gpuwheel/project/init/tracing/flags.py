@@ -10,9 +10,14 @@ from gpuwheel.core.errors import InputError, Location
 UNKNOWN_TEXT = "\ue000"
 """The character that stands for a part of a text that could not be worked out."""
 
-_NVCC_CODE = re.compile(r"""(?:\bcode=|-code[= ])\\?["'\[]*((?:(?:sm|compute)_[^\s,;"'\]\\]*,?)+)""")
-_NVCC_ARCH = re.compile(r"""(?<![\w-])(?:-arch|--gpu-architecture|--cuda-gpu-arch)[= ]([^\s;"']+)""")
+_NVCC_CODE = re.compile(
+    r"""(?:\bcode=|-code[= ])\\?["'\[]*((?:(?:sm|compute)_[^\s,;"'\]\\]*,?)+)"""
+)
+_NVCC_ARCH = re.compile(
+    r"""(?<![\w-])(?:-arch|--gpu-architecture|--cuda-gpu-arch)[= ]([^\s;"']+)"""
+)
 _AMD_ARCH = re.compile(r"""--(?:offload-arch|amdgpu-target)=([^\s"']+)""")
+_OPTION_FOR_VALUE = re.compile(r"(-gencode|--generate-code|-arch|code)=(sm_|compute_)?-gencode")
 _AMBIENT_WORDS = {"native", "all", "all-major", "auto", "common"}
 _UNFILLED_TEMPLATE = re.compile(r"[{%$@]|_$")
 
@@ -35,6 +40,7 @@ class NamedTargets:
         """Take the targets from any flags of nvcc or hipcc in a text."""
         if "arch" not in text and "code" not in text and "amdgpu" not in text:
             return
+        self.is_garbled |= bool(_OPTION_FOR_VALUE.search(text))
         for codes in _NVCC_CODE.findall(text):
             for word in codes.strip(",").split(","):
                 if not _UNFILLED_TEMPLATE.search(word):

@@ -38,7 +38,9 @@ _ORDERINGS = {
 _parse = functools.lru_cache(maxsize=500)(parse_meson)
 
 
-def trace_meson(directory: Path, options: Mapping[str, str], scenario: Scenario, trace: Trace) -> None:
+def trace_meson(
+    directory: Path, options: Mapping[str, str], scenario: Scenario, trace: Trace
+) -> None:
     """Add to the trace what setting up this directory with these -D options would do."""
     reader = _MesonReader(directory, options, scenario, trace)
     try:

@@ -117,7 +117,9 @@ class _ScriptReader(Evaluator):
                 method = self.attribute(command, name)
                 if not isinstance(method, LocalFunction) or method.node in self.called:
                     continue
-                rounds = values.items_of(self._extensions) if name == "build_extension" else [UNKNOWN]
+                rounds = (
+                    values.items_of(self._extensions) if name == "build_extension" else [UNKNOWN]
+                )
                 for argument in rounds[:3]:
                     with suppress(ScriptError):
                         self.call_function(method, [argument], {})
@@ -129,7 +131,9 @@ class _ScriptReader(Evaluator):
         name = "TORCH_CUDA_ARCH_LIST"
         given = self._scenario.environment().get(name)
         if trace.uses_torch and given and environment.get(name) != given:
-            trace.targets.read_torch_list(environment.get(name) or "native", self._torch_targets_set)
+            trace.targets.read_torch_list(
+                environment.get(name) or "native", self._torch_targets_set
+            )
         for key, use in trace.inputs.items():
             if key.channel == "env" and not use.choices:
                 use.choices = self._compared.get(key.name, [])

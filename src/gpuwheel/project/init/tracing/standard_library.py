@@ -35,7 +35,11 @@ CONSTANTS: dict[str, Any] = {
     "os.path.curdir": ".",
     "typing.TYPE_CHECKING": False,
 }
-_RESULTS = {"platform.system": "Linux", "platform.machine": "x86_64", "platform.processor": "x86_64"}
+_RESULTS = {
+    "platform.system": "Linux",
+    "platform.machine": "x86_64",
+    "platform.processor": "x86_64",
+}
 # These need all of their arguments to be known.
 _PURE: dict[str, Callable[..., Any]] = {
     "len": len,
@@ -164,7 +168,11 @@ def _call_with_paths(name: str, paths: list[str], project: Path) -> Any:
 
 
 def _call_with_pattern(name: str, arguments: list[Any]) -> Any:
-    if not arguments or not is_known(arguments) or not all(isinstance(each, str) for each in arguments):
+    if (
+        not arguments
+        or not is_known(arguments)
+        or not all(isinstance(each, str) for each in arguments)
+    ):
         return UNKNOWN
     pattern = compile_pattern(arguments[0])
     function = name.removeprefix("re.")

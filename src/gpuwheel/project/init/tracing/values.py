@@ -250,7 +250,9 @@ def call_method(value: Any, name: str, arguments: list[Any], keywords: Mapping[s
             return call_method(str(value), name, arguments, keywords)
         case (str() | dict(), _, [first, *_]) if not is_known(first):
             return UNKNOWN
-    if name not in _METHODS.get(type(value), ()) or (isinstance(value, str) and not is_known(value)):
+    if name not in _METHODS.get(type(value), ()) or (
+        isinstance(value, str) and not is_known(value)
+    ):
         return UNKNOWN
     try:
         result = getattr(value, name)(*arguments, **keywords)
