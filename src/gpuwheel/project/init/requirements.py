@@ -93,8 +93,8 @@ def missing_build_requires(
     for trace in traces:
         asked = _for_linux(trace.setup_arguments.get("setup_requires", []))
         needs += [str(requirement) for requirement in asked if not requirement.url]
-        for package in trace.packages:
-            needs += as_list(names["packages"]["pypi"].get(package.lower(), []))  # type: ignore[arg-type]
+        on_pypi = names["packages"]["pypi"]
+        needs += [on_pypi[name.lower()] for name in trace.packages if name.lower() in on_pypi]
         for module, (where, is_needed) in trace.imports.items():
             if module in names["modules"]:
                 needs.append(names["modules"][module])
@@ -137,11 +137,12 @@ def conda_packages(traces: Sequence[Trace], declared: DeclaredNeeds, remarks: Re
                     f"`{table['conda'][key]}`.",
                     where,
                 )
-            elif key not in [*table["present"], *table["pypi"]] and not is_toolkit_library(key):
-                if not declared.builds_with(name):
-                    remarks.unknown(
-                        f"The build needs {name}. Add the conda-forge package that has it to "
-                        "`conda` under [project].",
-                        where,
-                    )
+            elif key in table["present"] or key in table["pypi"]:
+                continue
+            elif not is_toolkit_library(key) and not declared.builds_with(name):
+                remarks.unknown(
+                    f"The build needs {name}. Add the conda-forge package that has it to "
+                    "`conda` under [project].",
+                    where,
+                )
     return sorted(packages)

@@ -94,8 +94,12 @@ def _candidates(trace: Trace, backend: str) -> list[BuildInput]:
         for key in trace.inputs
         if _NAMES_TARGETS.search(key.name) and not re.search(_OF_OTHER_BACKEND[backend], key.name)
     ]
-    # A declared option is the project's own choice. After it, CMake's variable is the safest.
-    keys.sort(
-        key=lambda key: (not trace.inputs[key].is_declared, not key.name.startswith("CMAKE_"))
-    )
-    return keys[:_MOST_CANDIDATES]
+
+    def unlikeliness(key: BuildInput) -> tuple[bool, ...]:
+        return (
+            not re.fullmatch(r"CMAKE_(CUDA|HIP)_ARCHITECTURES", key.name),
+            not re.search(r"(?i)cuda|gpu|nvcc|hip|rocm|gfx|comput|gencode|sm", key.name),
+            not trace.inputs[key].is_declared,
+        )
+
+    return sorted(keys, key=unlikeliness)[:_MOST_CANDIDATES]

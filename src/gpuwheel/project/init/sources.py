@@ -17,9 +17,10 @@ _AUXILIARY = re.compile(
 _VENDORED = re.compile(
     r"(?i)(third|3rd)[-_]?party|extern(als?)?|vendor(ed)?|dep(s|endencies)|su(bprojects|bmodules)"
 )
-_COMPILED = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".pxd"}
+_COMPILED = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".pxd", ".pxi"}
+_HEADERS = {".h", ".hh", ".hpp", ".cuh"}
 _DIRECTIVE = re.compile(
-    r"""^[ \t]*(?:\#[ \t]*(include|if|ifdef|ifndef|elif|else|endif)\b|cdef[ ]extern[ ](from))(.*)""",
+    r"^[ \t]*(?:#[ \t]*(include|if|ifdef|ifndef|elif|else|endif)\b|cdef extern (from))(.*)",
     re.MULTILINE,
 )
 # The macros that only tell a GPU build from another, or one toolkit release from the next.
@@ -61,9 +62,12 @@ def read_sources(root: Path, package: Path, named: Collection[Path]) -> SourceFa
         path = root / file
         by_name[file.name].append(path)
         is_own = path.is_relative_to(package) and not is_vendored(file)
-        if file.suffix in _COMPILED and not is_auxiliary(file):
-            if is_own or path in named or path.parent in named:
-                waiting.append((path, True))
+        if is_auxiliary(file):
+            continue
+        if file.suffix in _COMPILED and (is_own or path in named or path.parent in named):
+            waiting.append((path, True))
+        elif file.suffix in _HEADERS and is_own:
+            waiting.append((path, False))
 
     facts = SourceFacts()
     certainty: dict[Path, bool] = {}

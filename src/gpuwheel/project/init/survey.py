@@ -1,4 +1,4 @@
-"""Settle each part of a first matrix, by tracing the project's build in one scenario after another."""
+"""Settle each part of a first matrix, by tracing the build in one scenario after another."""
 
 import os
 import re
@@ -306,9 +306,10 @@ def _remark_on_obstacles(traces: Sequence[Trace], remarks: Remarks) -> None:
                 Location(path),
             )
         for where, message in trace.stops.items():
+            error = quoted(message) if message else "an error"
             remarks.unknown(
-                f"The build may stop here, with {quoted(message)}. Check whether the matrix must "
-                "set something for it.",
+                f"The build may stop here, with {error}. Check whether the matrix must set "
+                "something for it.",
                 where,
             )
 

@@ -129,8 +129,8 @@ def _remark_on_forcing(own: NamedTargets, remarks: Remarks) -> None:
     )
     if own.needs_gpu:
         remarks.unknown(
-            'The project sets CUDA_ARCHITECTURES to "native", which CMake refuses on a machine with '
-            "no GPU. Set it only `if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)`.",
+            'The project sets CUDA_ARCHITECTURES to "native", which CMake refuses on a machine '
+            "with no GPU. Set it only `if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)`.",
             own.where,
         )
 

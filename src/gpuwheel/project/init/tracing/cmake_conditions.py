@@ -62,8 +62,10 @@ class CmakeCondition:
             both = (result, self._negation())
             if deciding in both:
                 result = deciding
+            elif None in both:
+                result = None
             else:
-                result = None if None in both else not deciding
+                result = not deciding
         return result
 
     def _negation(self) -> bool | None:

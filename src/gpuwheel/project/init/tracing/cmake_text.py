@@ -13,6 +13,8 @@ Lookup = Callable[[str], str]
 
 def split_list(text: str) -> list[str]:
     """Split a CMake list at its semicolons, other than the escaped ones."""
+    if ";" not in text:
+        return [text] if text else []
     return [item.replace("\\;", ";") for item in re.split(r"(?<!\\);", text) if item]
 
 

@@ -35,6 +35,8 @@ class Evaluator(ExpressionEvaluator):
         """How many `try` statements would catch an exception here."""
         self._calls: list[ast.AST] = []
         self._returned: list[Any] = []
+        self._possible_skips = 0
+        """How often a branch that could not be decided would have left a round of a loop."""
 
     def run_import(self, statement: ast.Import | ast.ImportFrom, scope: NameScope) -> None:
         """Bind the names that an import gives."""
@@ -215,13 +217,18 @@ class Evaluator(ExpressionEvaluator):
         # A branch that ends in an error is a guard, which a working build gets past.
         survivors = {flow for flow in flows if flow != "error"}
         self.is_certain = was_certain and len(survivors) < 2
+        if len(survivors) > 1 and survivors & {"break", "continue"}:
+            self._possible_skips += 1
         return survivors.pop() if len(survivors) == 1 else "next"
 
     def _run_for(self, loop: ast.For, scope: NameScope) -> _Flow:
         was_certain = self.is_certain
         for item in values.items_of(self.evaluate(loop.iter, scope)):
             self.assign(loop.target, item, scope)
+            skips = self._possible_skips
             flow = self._run_if(True if item != UNKNOWN else None, loop.body, [], scope)
+            if skips != self._possible_skips:
+                continue
             if flow == "return":
                 return flow
             if flow == "break":

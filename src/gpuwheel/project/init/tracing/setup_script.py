@@ -161,9 +161,9 @@ class _ScriptReader(Evaluator):
                 continue
             submodule = f"{statement.module or ''}.{alias.name}".lstrip(".")
             value = self.attribute(module, alias.name)
-            if value == UNKNOWN or not statement.module:
-                if find_module(submodule, directories):
-                    value = self._import(submodule, directories)
+            may_be_module = value == UNKNOWN or not statement.module
+            if may_be_module and find_module(submodule, directories):
+                value = self._import(submodule, directories)
             scope.names[alias.asname or alias.name] = value
 
     def _directories(self) -> list[Path]:
