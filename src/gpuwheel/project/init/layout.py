@@ -1,16 +1,17 @@
 """Find what is to be built in a directory, and how much around it the build needs."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.text import first_few
 from gpuwheel.project.init.remarks import Remarks
-from gpuwheel.project.init.sources import is_auxiliary, is_vendored
+from gpuwheel.project.init.sources import SourceFacts, is_auxiliary, is_vendored, read_sources
 from gpuwheel.project.init.tracing.build import Tracer
-from gpuwheel.project.init.tracing.trace import Scenario, is_file
+from gpuwheel.project.init.tracing.trace import Scenario, Trace, is_file
 from gpuwheel.project.listing import list_project
 from gpuwheel.project.pyproject import read_pyproject
 from gpuwheel.project.repository import repository_root
@@ -114,13 +115,38 @@ def _may_compile(package: Tracer, scenario: Scenario) -> bool:
     return trace.compiles or trace.uses_torch or bool(trace.unread) or names_cmake
 
 
-def find_source_root(directory: Path, used: Iterable[Path]) -> Path:
+def find_sources(
+    tracer: Tracer, traces: Sequence[Trace], remarks: Remarks
+) -> tuple[Path, SourceFacts]:
+    """Return the directory that must be copied for the build, and what its sources include."""
+    package = tracer.directory
+    named = {path for trace in traces for path in (*trace.paths(), *trace.scripts)}
+    for text in re.findall(r"""["'](\.\./[^"'*]*)""", tracer.pyproject.text):
+        path = Path(os.path.normpath(package / text))
+        if os.path.exists(path):  # noqa: PTH110
+            named.add(path)
+
+    sources = read_sources(_source_root(package, named), package, named)
+    root = _source_root(package, named | sources.files)
+    if root != package:
+        above = min(path for path in named | sources.files if _is_beside(path, package, root))
+        remarks.guessed(
+            f"The build uses {os.path.relpath(above, package)}, outside the package, so "
+            "`source-root` is set."
+        )
+    return root, sources
+
+
+def _is_beside(path: Path, package: Path, limit: Path) -> bool:
+    """Say whether a path is outside the package. A directory above it is only on the way to one."""
+    is_related = path.is_relative_to(package) or path in package.parents
+    return path.is_relative_to(limit) and not is_related
+
+
+def _source_root(directory: Path, used: Iterable[Path]) -> Path:
     """Return the lowest directory that holds the package and the files above it that it uses."""
     limit = repository_root(directory)
     if limit is None:
         limit = [directory, *directory.parents[:-1]][: _MOST_LEVELS_UP + 1][-1]
-    # A directory above the package is often named only on the way to a file.
-    outside = [
-        path for path in used if path.is_relative_to(limit) and path not in directory.parents
-    ]
+    outside = [path for path in used if _is_beside(path, directory, limit)]
     return Path(os.path.commonpath([directory, *outside]))

@@ -33,7 +33,7 @@ class _BuildTable:
 def render_matrix(survey: Survey, matrix_directory: Path) -> str:
     found = survey.backends
     settings = {} if survey.is_archive else cibuildwheel.linux_settings(survey.pyproject)
-    has_extension = survey.has_extension and not survey.is_archive
+    has_extension = survey.has_extension
     pythons = choose_pythons(survey.declared, cibuildwheel.selected_pythons(settings), survey.torch)
     tests = [name for name in _TEST_DIRECTORIES if (survey.directory / name).is_dir()]
     inputs = _input_templates(found)
@@ -50,7 +50,7 @@ def render_matrix(survey: Survey, matrix_directory: Path) -> str:
         source_root=Path(os.path.relpath(survey.source_root, matrix_directory)).as_posix(),
         libraries=first.libraries,
         force_targets=first.scenario.backend in forced,
-        no_device_code=not survey.has_device_code and bool(first.cells),
+        no_device_code=survey.lacks_device_code,
         smoke=cibuildwheel.tests_path(settings),
         tests=[*tests, "tests"][0],
         test_requires=[str(each) for each in as_list(settings.get("test-requires", []))],

@@ -77,7 +77,7 @@ def _for_linux(texts: Iterable[object]) -> list[Requirement]:
     requirements = []
     for text in texts:
         with suppress(InvalidRequirement, ValueError):
-            requirement = Requirement(str(text))
+            requirement = Requirement(str(text).partition(" #")[0].strip())
             if not requirement.marker or requirement.marker.evaluate(_ON_LINUX):
                 requirements.append(requirement)
     return requirements

@@ -14,7 +14,7 @@ from gpuwheel.project.init.tracing.trace import BuildInput, Scenario, Trace
 PROBES = {"cuda": parse_targets("8.0;9.0"), "rocm": parse_targets("gfx90a;gfx942")}
 
 _NAMES_TARGETS = re.compile(
-    r"(?i)(^|_)(\w*arch(s|es|itectures?|list)?|sms?|ccs?|caps?|capabilit(y|ies)|compute|gencodes?"
+    r"(?i)(^|_)(\w*arch(s|es|itectures?|list)?|sms?|\w+_ccs?|ccs|caps?|capabilit(y|ies)|compute|gencodes?"
     r"|generate_code|targets?|gfx)(_|$)"
 )
 _OF_OTHER_BACKEND = {"cuda": r"(?i)hip|rocm|amd|gfx|osx|cpu", "rocm": r"(?i)cuda|nvcc|osx|cpu"}
@@ -44,7 +44,8 @@ def find_route(tracer: Tracer, scenario: Scenario, remarks: Remarks) -> TargetRo
     baseline = tracer.trace(replace(scenario, targets=probe))
     named = baseline.targets
     names_none = not (named.targets or named.is_computed or named.is_garbled)
-    if _fit(baseline, probe) == 2:
+    leaves_it_to_torch = names_none and bool(baseline.torch_extensions)
+    if leaves_it_to_torch or _fit(baseline, probe) == 2:
         return TargetRoute()
 
     best = TargetRoute(

@@ -27,6 +27,10 @@ _DIRECTIVE = re.compile(
 _PLATFORM_MACRO = re.compile(
     r"\w*(CUDA|CUDACC|CUDART|HIP|HIPCC|ROCM|GPU)(_VER\w*|_*)|defined|_?WIN32"
 )
+# After a quotation mark, such a word is in source code that is compiled at run time.
+_KERNEL = re.compile(
+    r'(?m)^[^"\n]{0,200}?(__global__|__device__|<<<|\b(thrust|cub|cutlass|Kokkos|RAJA)::)'
+)
 _LARGEST_FILE = 2_000_000
 
 
@@ -37,7 +41,9 @@ class SourceFacts:
     headers: dict[str, tuple[Location, bool]] = field(default_factory=dict)
     """The headers from outside the project, each with whether a GPU build is certain to need it."""
     device_file: Path | None = None
-    """A file that has code for a GPU."""
+    """A file that is written for the GPU's compiler."""
+    has_kernels: bool = False
+    """Whether any file defines or launches a kernel, or includes a library of them."""
     files: set[Path] = field(default_factory=set)
 
 
@@ -80,6 +86,7 @@ def read_sources(root: Path, package: Path, named: Collection[Path]) -> SourceFa
         text = _read(path)
         if path.suffix in (".cu", ".hip"):
             facts.device_file = facts.device_file or path
+        facts.has_kernels = facts.has_kernels or bool(_KERNEL.search(text))
         for name, line, is_unconditional in _includes(text):
             is_needed = is_certain and is_unconditional
             included = _resolve(name, path, by_name)

@@ -1,6 +1,5 @@
 """Settle each part of a first matrix, by tracing the build in one scenario after another."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ from gpuwheel.core.errors import Location
 from gpuwheel.core.versions import Version
 from gpuwheel.project.init import versions
 from gpuwheel.project.init.downloads import empty_submodules, find_downloads
-from gpuwheel.project.init.layout import find_build, find_source_root
+from gpuwheel.project.init.layout import find_build, find_sources
 from gpuwheel.project.init.libraries import used_libraries
 from gpuwheel.project.init.remarks import Remarks, quoted
 from gpuwheel.project.init.requirements import (
@@ -22,7 +21,7 @@ from gpuwheel.project.init.requirements import (
     missing_build_requires,
 )
 from gpuwheel.project.init.routes import PROBES, TargetRoute, find_route
-from gpuwheel.project.init.sources import SourceFacts, read_sources
+from gpuwheel.project.init.sources import SourceFacts
 from gpuwheel.project.init.switches import Switch, find_fixed_settings, find_switches
 from gpuwheel.project.init.targets import (
     TargetChoice,
@@ -70,7 +69,7 @@ class Survey:
     is_archive: bool
     has_extension: bool
     """Whether it has a Python extension, as opposed to only a library that it loads with ctypes."""
-    has_device_code: bool
+    lacks_device_code: bool
     declared: DeclaredNeeds
     backends: dict[str, BackendSurvey]
     torch: tuple[Version, ...]
@@ -93,52 +92,45 @@ def survey_project(top: Path, options: InitOptions, remarks: Remarks) -> Survey:
     found = _find_backends(tracer, first, options, remarks)
 
     traces = [each.trace for each in found.values()]
-    named = {path for trace in traces for path in (*trace.paths(), *trace.scripts)}
-    root = find_source_root(tracer.directory, [*named, *_paths_in_metadata(tracer.pyproject)])
-    sources = read_sources(root, tracer.directory, named)
-    root = find_source_root(
-        tracer.directory, [*named, *sources.files, *_paths_in_metadata(tracer.pyproject)]
-    )
-    if root != tracer.directory:
-        remarks.guessed(
-            "The build uses files above the package, so `source-root` is set.", Location(root)
-        )
+    root, sources = find_sources(tracer, traces, remarks)
     _drop_unproven_cuda(found, sources, options, remarks)
+    gpu_builds = {name: each for name, each in found.items() if backends.get(name).has_gpu}
 
     declared = declared_needs(tracer.pyproject, traces[0])
-    compiles = any(trace.compiles for trace in traces) or len(found) > 1 or "cpu" not in found
-    uses_torch = any(trace.uses_torch for trace in traces) or declared.builds_with("torch")
-    releases = _torch_releases(declared, options, remarks) if uses_torch and compiles else []
-    has_device_code = bool(sources.device_file) or any(trace.has_device_code for trace in traces)
-    for name, each in found.items():
+    compiles = bool(gpu_builds) or any(trace.compiles for trace in traces)
+    names_torch = any(trace.uses_torch for trace in traces) or declared.builds_with("torch")
+    has_torch_axis = compiles and names_torch and not tracer.is_archive
+    releases = _torch_releases(declared, options, remarks) if has_torch_axis else []
+    chosen_torch = [tuple(options.torch)]
+    for name, each in gpu_builds.items():
+        pairs = _choose_versions(tracer, each, declared, releases, options, remarks)
+        chosen_torch.append(pairs[0].torch)
+        # PyTorch for ROCm is not on PyPI, so `lock` would fail for those who cannot get it.
+        each.is_offered_only = (
+            name == "rocm" and names_torch and not options.rocm and len(gpu_builds) > 1
+        )
+        _choose_targets(tracer, each, pairs, Remarks() if each.is_offered_only else remarks)
         each.libraries = used_libraries(name, each.trace, sources)
-        if name != "cpu":
-            pairs = _choose_versions(tracer, each, declared, releases, options, remarks)
-            each.is_offered_only = name == "rocm" and bool(releases) and not options.rocm
-            _choose_targets(tracer, each, pairs, Remarks() if each.is_offered_only else remarks)
-    if not has_device_code and "cuda" in found:
-        remarks.guessed("The project uses CUDA but has no .cu file, so `device-code` is false.")
+    chosen_torch += [(release.version,) for release in releases]
 
     traces = [each.trace for each in found.values() if not each.is_offered_only]
     _remark_on_obstacles(traces, remarks)
     build_requires = missing_build_requires(traces, declared, remarks)
-    if uses_torch and compiles and not releases and not options.torch:
+    if has_torch_axis and not any(chosen_torch):
         build_requires.append(f"torch{declared.bounds_on('torch')}")
-    chosen = [pair.torch for each in found.values() for pair in each.cells]
+    has_extension = has_torch_axis or any(trace.has_extension for trace in traces)
+    has_extension |= compiles and "Python.h" in sources.headers
     return Survey(
         directory=tracer.directory,
         source_root=root,
         pyproject=tracer.pyproject,
         is_archive=tracer.is_archive,
-        has_extension=any(trace.has_extension for trace in traces)
-        or ("Python.h" in sources.headers and compiles)
-        or bool(releases),
-        has_device_code=has_device_code,
+        has_extension=has_extension and not tracer.is_archive,
+        lacks_device_code=bool(gpu_builds) and _lacks_device_code(traces, sources, remarks),
         declared=declared,
         backends=found,
-        torch=tuple(options.torch)
-        or [*chosen, tuple(release.version for release in releases[:1])][0],
-        build_requires=[] if tracer.is_archive else build_requires,
+        torch=next(filter(None, chosen_torch), ()),
+        build_requires=build_requires,
         conda=conda_packages(traces, declared, remarks),
         downloads=find_downloads(traces, remarks) + empty_submodules(traces, root, remarks),
     )
@@ -186,6 +178,7 @@ def _find_backends(
 
     on_cpu = found["cpu"].trace
     needs_gpu = any(any(signs.values()) for signs in on_cpu.gpu_signs.values())
+    needs_gpu |= "opencl" in on_cpu.linked and bool(found["cuda"].trace.signs_of("cuda"))
     with_gpu = len(found["cuda"].trace.signs_of("cuda"))
     is_other_build = len(on_cpu.signs_of("cuda")) < with_gpu and on_cpu.compiles
     if needs_gpu or (with_gpu and not (is_other_build and on_cpu.stops.keys() <= usual_stops)):
@@ -314,9 +307,22 @@ def _remark_on_obstacles(traces: Sequence[Trace], remarks: Remarks) -> None:
             )
 
 
-def _paths_in_metadata(pyproject: Pyproject) -> list[Path]:
-    """Return the files that pyproject.toml names by a path that leads upwards."""
-    directory = pyproject.path.parent
-    texts = re.findall(r"""["'](\.\./[^"'*]*)""", pyproject.text)
-    paths = [Path(os.path.normpath(directory / text)) for text in texts]
-    return [path for path in paths if os.path.exists(path)]  # noqa: PTH110
+def _lacks_device_code(traces: Sequence[Trace], sources: SourceFacts, remarks: Remarks) -> bool:
+    """Say whether the project uses a GPU and compiles no kernel, so that the audit must ask none."""
+    named = sorted(
+        text for trace in traces for _, text in trace.texts if re.fullmatch(r"[\w./-]*\w\.cu", text)
+    )
+    if named and not sources.device_file:
+        remarks.unknown(
+            f"The build names {named[0]}, but the project has no .cu file. Unless the build makes "
+            "it, start from a checkout that is complete."
+        )
+        return False
+    if sources.device_file:
+        has_kernels = sources.has_kernels or any(trace.uses_torch for trace in traces)
+    else:
+        has_kernels = any(trace.has_device_code or trace.unread for trace in traces)
+    if has_kernels or not any(trace.gpu_signs for trace in traces):
+        return False
+    remarks.guessed("The project seems to compile no kernel, so `device-code` is false.")
+    return True

@@ -28,6 +28,7 @@ _FORCES_BUILD = re.compile(
     r"(?i)FORCE\w*_(BUILD|COMPILE)$|FROM_SOURCE|(NO|SKIP)_(PREBUILT|DOWNLOAD)"
 )
 _OF_EXTRAS = re.compile(r"(?i)(^|_)(tests?|testing|examples?|samples?|bench\w*|docs?|demos?)(_|$)")
+_BUILDS_SHARED = re.compile(r"(?i)BUILD_SHARED(_LIBS?)?$|^[a-z0-9]+_SHARED(_LIBS?)?$")
 _OPPOSITES = {"1": "0", "true": "false", "on": "off", "yes": "no", "y": "n", "enabled": "disabled"}
 _MOST_CANDIDATES = 12
 
@@ -56,6 +57,8 @@ def find_switches(tracer: Tracer, scenario: Scenario) -> list[Switch]:
         if not _builds_more(with_on, with_off, scenario.backend):
             continue
         is_default = not _builds_more(with_on, baseline, scenario.backend)
+        if is_default and _is_set_by_package(switch, baseline):
+            continue
         found.append(_without_defaults(switch, is_default=is_default))
         if not is_default:
             return found[-1:]
@@ -70,6 +73,12 @@ def find_switches(tracer: Tracer, scenario: Scenario) -> list[Switch]:
             if _builds_more(with_both, baseline, scenario.backend):
                 return [_without_defaults(each, is_default=False) for each in (first, second)]
     return []
+
+
+def _is_set_by_package(switch: Switch, baseline: Trace) -> bool:
+    """Say whether an option is on against its own default, as in a package for GPUs alone."""
+    use = baseline.inputs[switch.key]
+    return use.is_declared and (use.default or "").lower() == switch.off.lower()
 
 
 def _builds_more(first: Trace, second: Trace, backend: str) -> bool:
@@ -147,6 +156,9 @@ def find_fixed_settings(
         elif use.is_declared and key.name.upper().endswith("_NATIVE"):
             settings[key] = off
             reason = "so that the result does not depend on the processor that built it"
+        elif tracer.is_archive and use.default == off and _BUILDS_SHARED.search(key.name):
+            settings[key] = on
+            reason = "so that the archive has a library that can be loaded and tested"
         elif (
             use.is_declared
             and _OF_EXTRAS.search(key.name)

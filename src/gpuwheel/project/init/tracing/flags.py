@@ -17,7 +17,7 @@ _NVCC_ARCH = re.compile(
     r"""(?<![\w-])(?:-arch|--gpu-architecture|--cuda-gpu-arch)[= ]([^\s;"']+)"""
 )
 _AMD_ARCH = re.compile(r"""--(?:offload-arch|amdgpu-target)=([^\s"']+)""")
-_OPTION_FOR_VALUE = re.compile(r"(-gencode|--generate-code|-arch|code)=(sm_|compute_)?-gencode")
+_OPTION_FOR_VALUE = re.compile(r"[=_]-gencode")
 _AMBIENT_WORDS = {"native", "all", "all-major", "auto", "common"}
 _UNFILLED_TEMPLATE = re.compile(r"[{%$@]|_$")
 

@@ -22,7 +22,15 @@ from gpuwheel.project.init.tracing.expressions import TooManyStepsError
 from gpuwheel.project.init.tracing.flags import UNKNOWN_TEXT
 from gpuwheel.project.init.tracing.python_modules import find_module, parse_module
 from gpuwheel.project.init.tracing.standard_library import CONSTANTS, call_standard
-from gpuwheel.project.init.tracing.trace import TOOLKIT_HOME, BuildInput, Download, Scenario, Trace
+from gpuwheel.project.init.tracing.trace import (
+    TOOLKIT_HOME,
+    BuildInput,
+    Download,
+    Scenario,
+    Trace,
+    is_file,
+    read_script,
+)
 from gpuwheel.project.init.tracing.values import (
     UNKNOWN,
     External,
@@ -36,7 +44,7 @@ from gpuwheel.project.init.tracing.values import (
 _MAKES_EXTENSION = re.compile(r"(.*\.)?(\w*(?<!Build)Extension|cythonize|intree_extensions)")
 _STARTS_PROGRAM = re.compile(r"subprocess\.\w+|os\.(system|popen)|.*\.spawn")
 _DOWNLOADS = re.compile(r".*\.(urlretrieve|urlopen|download_url_to_file)|(requests|httpx)\.get")
-_BUILD_COMMAND = re.compile(r"(?i)build|bdist|install|\.Command$")
+_BUILD_COMMAND = re.compile(r"(?i)build|bdist_wheel|install")
 _COMMAND_METHODS = (
     "initialize_options",
     "finalize_options",
@@ -271,10 +279,15 @@ class _ScriptReader(Evaluator):
             if name == "copy":
                 return owner
             self._handover.passes_environment |= name in ("items", "keys")
+        if isinstance(owner, list) and name in ("read", "readlines"):
+            return "".join(texts_in(owner)) if name == "read" else owner
         if isinstance(owner, PurePosixPath):
             if name in ("resolve", "absolute"):
                 absolute = self.call_external("os.path.abspath", [owner], {})
                 return PurePosixPath(values.as_text(absolute))
+            if name in ("open", "read_text"):
+                file = self._open(owner)
+                return file if name == "open" else self.call_method(file, "read", [], {})
             if name in ("exists", "is_dir", "is_file"):
                 return self.call_external("os.path.exists", [owner], {})
         return super().call_method(owner, name, arguments, keywords)
@@ -303,6 +316,10 @@ class _ScriptReader(Evaluator):
             return f"{TOOLKIT_HOME}/bin/{arguments[0]}" if is_there else None
         elif name.startswith("torch.cuda."):
             return _ask_for_gpu(last, self._scenario)
+        elif name.startswith("torch.") and last in ("is_available", "is_built"):
+            return name.startswith("torch.backends.cud")
+        elif name in ("open", "io.open", "codecs.open") and arguments:
+            return self._open(arguments[0])
         elif last == "setup":
             self._note_setup(name, keywords)
         elif _MAKES_EXTENSION.fullmatch(name):
@@ -316,6 +333,14 @@ class _ScriptReader(Evaluator):
         except ScriptError as error:
             self.fail(str(error))
             return UNKNOWN
+
+    def _open(self, name: Any) -> Any:
+        """Return the lines of a file of requirements. What any other file holds is unknown."""
+        path = self._trace.project / values.as_text(name)
+        is_of_project = path.is_relative_to(self._trace.project) and is_file(path)
+        if is_of_project and re.search(r"requirements.*\.txt$", values.as_text(name)):
+            return read_script(path, self._trace).splitlines(keepends=True)
+        return UNKNOWN
 
     def _make_extension(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         self._trace.compiles = self._trace.has_extension = True
@@ -396,6 +421,8 @@ def _pytorch_values(scenario: Scenario) -> dict[str, Any]:
         f"{helpers}.HIP_HOME": TOOLKIT_HOME if is_rocm else None,
         f"{helpers}.IS_HIP_EXTENSION": is_rocm,
         f"{helpers}.IS_WINDOWS": False,
+        f"{helpers}.SYCL_HOME": None,
+        "torch.version.xpu": None,
     }
 
 
