@@ -72,17 +72,20 @@ def find_build(top: Path, scenario: Scenario, remarks: Remarks) -> Tracer:
     below = [path for path in tree.holders_of("pyproject.toml", "setup.py") if _is_package(path)]
     packages = [tree.tracer(path) for path in below]
     compiled = [package for package in packages if _may_compile(package, scenario)]
-    if compiled or has_cmake:
+    if has_cmake:
+        packages = [package for package in compiled if not _only_binds(package, scenario)]
+    elif compiled:
         packages = compiled
     names = first_few([package.directory.relative_to(top).as_posix() for package in packages])
     if len(packages) == 1:
         remarks.guessed(f"The package to build is taken to be the one in {names}.", Location(top))
         return packages[0]
     if has_cmake:
-        if packages:
+        if below:
+            names = first_few([path.relative_to(top).as_posix() for path in below])
             remarks.guessed(
                 "The matrix builds the CMake project, as an archive. For a wheel, run "
-                f"`gpuwheel init` in one of {names}.",
+                f"`gpuwheel init` in {names}.",
                 Location(top),
             )
         return tree.tracer(top, is_archive=True)
@@ -113,6 +116,14 @@ def _may_compile(package: Tracer, scenario: Scenario) -> bool:
     trace = package.trace(scenario)
     names_cmake = "scikit" in package.pyproject.build_backend
     return trace.compiles or trace.uses_torch or bool(trace.unread) or names_cmake
+
+
+def _only_binds(package: Tracer, scenario: Scenario) -> bool:
+    """Say whether a package seems to leave the GPU to a library that is built beforehand."""
+    trace = package.trace(scenario)
+    runs_cmake = any(script.name == "CMakeLists.txt" for script in trace.scripts)
+    asks_for_gpu = any(re.search(r"(?i)cuda|gpu", key.name) for key in trace.inputs)
+    return not (runs_cmake or asks_for_gpu or trace.gpu_signs or trace.uses_torch)
 
 
 def find_sources(

@@ -32,6 +32,8 @@ _ALWAYS_THERE = {"setuptools", "distutils", "torch"}
 class DeclaredNeeds:
     """The requirements that a project states for Linux."""
 
+    name: str
+    """The project's own name, if pyproject.toml has it."""
     to_build: list[Requirement]
     to_run: list[Requirement]
     python: SpecifierSet
@@ -67,6 +69,7 @@ def declared_needs(pyproject: Pyproject, trace: Trace) -> DeclaredNeeds:
         with suppress(InvalidSpecifier):
             python &= text
     return DeclaredNeeds(
+        name=str(pyproject.table("project").get("name", "")),
         to_build=_for_linux(as_list(pyproject.table("build-system").get("requires", []))),
         to_run=_for_linux(stated("dependencies", "install_requires")),
         python=python,
@@ -128,8 +131,11 @@ def conda_packages(traces: Sequence[Trace], declared: DeclaredNeeds, remarks: Re
     for trace in traces:
         if "setuptools_rust" in trace.imports:
             packages.add("rust")
-        for name, where in trace.packages.items():
+        for name, (where, is_certain) in trace.packages.items():
             key = name.lower()
+            is_supplied = key in table["present"] or key in table["pypi"] or is_toolkit_library(key)
+            if is_supplied or declared.builds_with(name):
+                continue
             if key in table["conda"]:
                 packages.add(table["conda"][key])
                 remarks.guessed(
@@ -137,9 +143,7 @@ def conda_packages(traces: Sequence[Trace], declared: DeclaredNeeds, remarks: Re
                     f"`{table['conda'][key]}`.",
                     where,
                 )
-            elif key in table["present"] or key in table["pypi"]:
-                continue
-            elif not is_toolkit_library(key) and not declared.builds_with(name):
+            elif is_certain:
                 remarks.unknown(
                     f"The build needs {name}. Add the conda-forge package that has it to "
                     "`conda` under [project].",

@@ -64,14 +64,18 @@ def read_sources(root: Path, package: Path, named: Collection[Path]) -> SourceFa
     files = list_project(root).files
     by_name: dict[str, list[Path]] = defaultdict(list)
     waiting: list[tuple[Path, bool]] = []
+    # Where the build names its sources, the others may be of parts that it leaves out.
+    names_sources = any(path.suffix == ".cu" for path in named)
     for file in files:
         path = root / file
         by_name[file.name].append(path)
         is_own = path.is_relative_to(package) and not is_vendored(file)
         if is_auxiliary(file):
             continue
-        if file.suffix in _COMPILED and (is_own or path in named or path.parent in named):
+        if file.suffix in _COMPILED and (path in named or path.parent in named):
             waiting.append((path, True))
+        elif file.suffix in _COMPILED and is_own:
+            waiting.append((path, file.suffix == ".pyx" or not names_sources))
         elif file.suffix in _HEADERS and is_own:
             waiting.append((path, False))
 

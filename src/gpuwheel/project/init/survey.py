@@ -308,7 +308,7 @@ def _remark_on_obstacles(traces: Sequence[Trace], remarks: Remarks) -> None:
 
 
 def _lacks_device_code(traces: Sequence[Trace], sources: SourceFacts, remarks: Remarks) -> bool:
-    """Say whether the project uses a GPU and compiles no kernel, so that the audit must ask none."""
+    """Say whether the project uses a GPU and compiles no kernel for it."""
     named = sorted(
         text for trace in traces for _, text in trace.texts if re.fullmatch(r"[\w./-]*\w\.cu", text)
     )

@@ -8,7 +8,6 @@ from packaging.specifiers import SpecifierSet
 
 from gpuwheel.backends import pytorch
 from gpuwheel.core.errors import Location
-from gpuwheel.core.text import comma_list
 from gpuwheel.core.versions import Version
 from gpuwheel.project.init.remarks import Remarks, quoted
 from gpuwheel.project.init.requirements import DeclaredNeeds
@@ -81,13 +80,20 @@ def choose_cuda(
         pairs = [VersionPair(toolkit) for toolkit in (*DEFAULT_CUDA, *_OTHER_CUDA)]
         count = len(DEFAULT_CUDA)
 
-    pins = [_NAMES_CUDA_MAJOR.search(each.name) for each in [*declared.to_build, *declared.to_run]]
-    majors = {int(pin[1]) for pin in pins if pin}
-    pinned = [pair for pair in pairs if pair.toolkit.major in majors]
-    if pinned and len(majors) == 1:
-        pairs = pinned
-        count = 1
-        remarks.guessed(f"The project's requirements are for CUDA {comma_list(majors)} alone.")
+    names = [declared.name, *(each.name for each in [*declared.to_build, *declared.to_run])]
+    pins = {int(match[1]): match.string for match in map(_NAMES_CUDA_MAJOR.search, names) if match}
+    if len(pins) == 1:
+        ((major, name),) = pins.items()
+        pinned = [pair for pair in pairs if pair.toolkit.major == major]
+        if pinned:
+            pairs = pinned
+            count = 1
+            remarks.guessed(f"The name {name} is taken to tie the project to CUDA {major}.")
+        else:
+            remarks.unknown(
+                f"The name {name} is for CUDA {major}, but PyPI has no PyTorch for that which the "
+                "project allows. Change the name, or set `cuda` and use PyTorch's own index."
+            )
 
     stops = {pair: stops_of(pair) for pair in pairs[:count]}
     if not any(stops.values()):

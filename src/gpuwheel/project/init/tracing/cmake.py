@@ -250,8 +250,12 @@ class _CmakeReader:
             case [_, *_, name] if command.startswith("check_") and command != "check_language":
                 results = {name: UNKNOWN_TEXT}
         for name, value in results.items():
+            # What a list held before has been looked at already.
+            added = (
+                value.removeprefix(variables.local.get(name, "")) if command == "list" else value
+            )
             variables.set(name, value)
-            self._effects.note_value(value)
+            self._effects.note_value(added)
 
     def _dependent_option(
         self, name: str, default: str, depends: str, fallback: str

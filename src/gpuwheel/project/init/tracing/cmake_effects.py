@@ -21,6 +21,9 @@ _MAKES_EXTENSION = re.compile(r"python3?_add_library|swig_add_library|\w+_add_mo
 _TAKES_FLAGS = re.compile(r"\w*_compile_options|add_(definitions|custom_\w+)|set_\w*propert\w+")
 _TAKES_PATHS = re.compile(r"\w*include_directories|target_sources|configure_file|install")
 _FETCHES = re.compile(r"cpm(add|find)package|externalproject_add|rapids_cpm_find")
+# This stands for CMake's list of all that a toolkit compiles.
+_ALL_ARCHITECTURES = "75-real;80-real;86-real;87-real;89-real;90-real;100-real;120"
+_OLDEST_POLICY = "3.5"
 _CPM_SHORTHAND = re.compile(r"gh:([\w.-]+)/([\w.-]+)(?:@([^#]+))?(?:#(.+))?")
 
 
@@ -49,6 +52,9 @@ class CmakeEffects:
             case ["project", name, *words]:
                 self._start_project(name)
                 self._enable_languages(words)
+            case ["cmake_minimum_required", "VERSION", bounds, *_] if UNKNOWN_TEXT not in bounds:
+                if version_key(bounds.rpartition("...")[2]) < version_key(_OLDEST_POLICY):
+                    self._trace.old_cmake_policy = self._where
             case ["enable_language", *words]:
                 self._enable_languages(words)
             case ["check_language", language]:
@@ -88,6 +94,8 @@ class CmakeEffects:
 
     def note_value(self, value: str) -> None:
         """Look for the compiler's flags in a variable's new value."""
+        if not re.search(r"arch[= ;]|code[= ;]|architecture[= ;]|amdgpu", value):
+            return
         words = re.sub(r"\$<[^;]*>:|[;>]", " ", value)
         self._trace.targets.read_flags(words, self._where)
 
@@ -134,6 +142,9 @@ class CmakeEffects:
             if backend == "cuda":
                 variables.cache["CMAKE_CUDA_COMPILER_ID"] = "NVIDIA"
                 variables.cache["CMAKE_CUDA_COMPILER_VERSION"] = f"{self._scenario.toolkit}.0"
+                variables.cache["CMAKE_CUDA_ARCHITECTURES_ALL"] = _ALL_ARCHITECTURES
+                variables.cache["CMAKE_CUDA_ARCHITECTURES_ALL_MAJOR"] = _ALL_ARCHITECTURES
+                variables.cache["CMAKE_CUDA_ARCHITECTURES_NATIVE"] = UNKNOWN_TEXT
                 from_environment = variables.environment.get("CUDAARCHS", "")
                 variables.cache.setdefault("CMAKE_CUDA_ARCHITECTURES", from_environment)
             variables.variable(f"CMAKE_{language}_ARCHITECTURES")
@@ -154,8 +165,7 @@ class CmakeEffects:
             self._find_toolkit(name, backend, words)
         elif is_required:
             self._trace.note_link(name, certain=variables.is_certain)
-            if variables.is_certain:
-                self._trace.packages.setdefault(name, self._where)
+            self._trace.note_package(name, self._where, certain=variables.is_certain)
             variables.set(f"{name}_FOUND", "TRUE")
             variables.set(f"{name.upper()}_FOUND", "TRUE")
         if name == "Torch":

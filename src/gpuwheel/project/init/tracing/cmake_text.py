@@ -13,8 +13,8 @@ Lookup = Callable[[str], str]
 
 def split_list(text: str) -> list[str]:
     """Split a CMake list at its semicolons, other than the escaped ones."""
-    if ";" not in text:
-        return [text] if text else []
+    if "\\" not in text:
+        return list(filter(None, text.split(";")))
     return [item.replace("\\;", ";") for item in re.split(r"(?<!\\);", text) if item]
 
 
@@ -72,6 +72,8 @@ def list_result(arguments: Sequence[str], lookup: Lookup) -> dict[str, str]:
     value = lookup(name)
     items = split_list(value)
     is_known = UNKNOWN_TEXT not in value
+    if rest[-2:-1] == ["OUTPUT_VARIABLE"]:
+        *rest, _, name = rest
     match [operation, *rest]:
         case ["APPEND", *more]:
             items += more
@@ -92,6 +94,12 @@ def list_result(arguments: Sequence[str], lookup: Lookup) -> dict[str, str]:
             items = [prefix + item for item in items]
         case ["TRANSFORM", "REPLACE", pattern, new]:
             items = [_substitute(pattern, new, item) for item in items]
+        case ["FILTER", "INCLUDE" | "EXCLUDE" as mode, "REGEX", text] if is_known:
+            compiled = compile_pattern(text)
+            if compiled:
+                items = [
+                    item for item in items if bool(compiled.search(item)) == (mode == "INCLUDE")
+                ]
         case ["JOIN", glue, output]:
             return {output: glue.join(items)}
         case ["LENGTH", output] if is_known:

@@ -210,7 +210,7 @@ class _MesonReader(Evaluator):
         if function == "dependency" and self._is_required(keywords):
             self._trace.note_link(package, certain=True)
             if not self._note_wrap([*texts_in(keywords.get("fallback")), package][0]):
-                self._trace.packages.setdefault(package, self.where)
+                self._trace.note_package(package, self.where, certain=True)
         return UNKNOWN
 
     def _note_wrap(self, name: str) -> bool:

@@ -316,7 +316,7 @@ class _ScriptReader(Evaluator):
             return f"{TOOLKIT_HOME}/bin/{arguments[0]}" if is_there else None
         elif name.startswith("torch.cuda."):
             return _ask_for_gpu(last, self._scenario)
-        elif name.startswith("torch.") and last in ("is_available", "is_built"):
+        elif name.startswith("torch.") and last.endswith(("_available", "is_built")):
             return name.startswith("torch.backends.cud")
         elif name in ("open", "io.open", "codecs.open") and arguments:
             return self._open(arguments[0])

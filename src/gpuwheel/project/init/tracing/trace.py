@@ -122,10 +122,12 @@ class Trace:
     """The places that make one of PyTorch's GPU extensions."""
     linked: dict[str, bool] = field(default_factory=dict)
     """The libraries that it links, in lower case, as in "cublas"."""
-    packages: dict[str, Location] = field(default_factory=dict)
+    packages: dict[str, tuple[Location, bool]] = field(default_factory=dict)
     """The packages that CMake or meson must find."""
     imports: dict[str, tuple[Location, bool]] = field(default_factory=dict)
     """The modules that it imports from other packages."""
+    old_cmake_policy: Location | None = None
+    """A place that asks for the behaviour of a CMake so old that CMake 4 refuses it."""
     setup_arguments: dict[str, list[str]] = field(default_factory=dict)
     """The requirements that are passed to `setup()`, by keyword."""
     downloads: dict[str, Download] = field(default_factory=dict)
@@ -146,6 +148,10 @@ class Trace:
     def note_link(self, library: str, *, certain: bool) -> None:
         name = re.sub(r"^.*::|^-l|^lib|_static\w*$|\.(so|a)\b.*", "", library.lower())
         self.linked[name] = certain or self.linked.get(name, False)
+
+    def note_package(self, name: str, where: Location, *, certain: bool) -> None:
+        if UNKNOWN_TEXT not in name and (certain or name not in self.packages):
+            self.packages[name] = (where, certain)
 
     def note_path(self, directory: Path, text: str) -> None:
         if ("/" in text or text.endswith(".cu")) and UNKNOWN_TEXT not in text and len(text) < 500:
