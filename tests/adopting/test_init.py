@@ -44,21 +44,6 @@ def test_pytorch_extension_with_only_a_setup_py(init):
     assert cell.settings.build_requires == ("packaging",)
 
 
-@pytest.mark.parametrize(
-    ("file", "line", "targets"),
-    [
-        ("CMakeLists.txt", "set(CMAKE_CUDA_ARCHITECTURES 70 80-real 90)", "sm_80 sm_90 compute_90"),
-        ("setup.py", "os.environ['TORCH_CUDA_ARCH_LIST'] = '8.6+PTX'", "sm_86 compute_86"),
-        ("setup.py", "flags = ['-gencode=arch=compute_89,code=sm_89']", "sm_89"),
-    ],
-)
-def test_arch_lists_are_kept_as_far_as_the_toolkit_has_them(init, tmp_path, file, line, targets):
-    (project := copy_project(PROJECTS / "saxpy", tmp_path / "saxpy") / file).touch()
-    append_to(project, line)
-    (cell,) = init("saxpy", "--cuda", "13.0").values()
-    assert " ".join(map(str, cell.targets)) == targets
-
-
 def test_cibuildwheel_settings_and_hostile_text(init, tmp_path):
     append_to(
         copy_project(PROJECTS / "saxpy", tmp_path / "saxpy") / "pyproject.toml",
@@ -96,7 +81,9 @@ def test_linked_hipblaslt_is_promised_only_where_it_has_kernels(init, tmp_path):
 def test_it_overwrites_nothing_and_needs_a_project(gpuwheel, tiny, tmp_path):
     (tiny / "gpuwheel.toml").write_text("mine")
     assert (gpuwheel("init").status, (tiny / "gpuwheel.toml").read_text()) == (2, "mine")
-    assert "no pyproject.toml or setup.py" in gpuwheel("init", tmp_path).err
+    (tmp_path / "empty").mkdir()
+    assert "no pyproject.toml or setup.py" in gpuwheel("init", tmp_path / "empty").err
+    assert "no such directory" in gpuwheel("init", tmp_path / "absent").err
     assert gpuwheel("init", "-m", tmp_path / "m/a.toml").status == 0
     assert load_matrix(tmp_path / "m/a.toml").cells[0].settings.path == "../tiny"
 

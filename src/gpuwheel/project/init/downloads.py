@@ -7,16 +7,18 @@ from pathlib import Path
 
 from gpuwheel.core.errors import Location
 from gpuwheel.project.init.remarks import Remarks
-from gpuwheel.project.init.tracing.trace import Download, Trace, is_file, read_script
+from gpuwheel.project.init.tracing.trace import NeededDownload, Trace, is_file, read_script
 
 
-def find_downloads(traces: Sequence[Trace], remarks: Remarks) -> list[Download]:
+def find_downloads(traces: Sequence[Trace], remarks: Remarks) -> list[NeededDownload]:
     """Return the downloads of all cells, and warn of each that the user must still pin."""
-    downloads: dict[str, Download] = {}
+    downloads: dict[str, NeededDownload] = {}
     for trace in traces:
         for download in trace.downloads.values():
             name = re.sub(r"[^\w-]+", "-", download.name, flags=re.ASCII).strip("-") or "file"
-            downloads.setdefault(name, replace(download, name=name))
+            url = download.url if re.fullmatch(r"https?://[^\s/]+/\S*", download.url) else ""
+            sha256 = download.sha256 if re.fullmatch(r"[0-9a-f]{64}", download.sha256) else ""
+            downloads.setdefault(name, replace(download, name=name, url=url, sha256=sha256))
 
     for name, download in downloads.items():
         table = f"[project.downloads.{name}]"
@@ -32,7 +34,7 @@ def find_downloads(traces: Sequence[Trace], remarks: Remarks) -> list[Download]:
     return list(downloads.values())
 
 
-def empty_submodules(traces: Sequence[Trace], root: Path, remarks: Remarks) -> list[Download]:
+def empty_submodules(traces: Sequence[Trace], root: Path, remarks: Remarks) -> list[NeededDownload]:
     """Warn of each git submodule that the build files name, and that is not checked out."""
     path = root / ".gitmodules"
     if not is_file(path):
@@ -52,5 +54,5 @@ def empty_submodules(traces: Sequence[Trace], root: Path, remarks: Remarks) -> l
             Location(path),
         )
         name = re.sub(r"[^\w-]+", "-", directory.name, flags=re.ASCII)
-        stubs.append(Download(name=name, url="", into=place, where=Location(path)))
+        stubs.append(NeededDownload(name=name, url="", into=place, where=Location(path)))
     return stubs

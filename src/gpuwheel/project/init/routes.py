@@ -17,6 +17,7 @@ _NAMES_TARGETS = re.compile(
     r"(?i)(^|_)(\w*arch(s|es|itectures?|list)?|sms?|\w+_ccs?|ccs|caps?|capabilit(y|ies)|compute|gencodes?"
     r"|generate_code|targets?|gfx)(_|$)"
 )
+_NAMES_FLAGS = re.compile(r"(?i)arch|code|flags")
 _OF_OTHER_BACKEND = {"cuda": r"(?i)hip|rocm|amd|gfx|osx|cpu", "rocm": r"(?i)cuda|nvcc|osx|cpu"}
 _MOST_CANDIDATES = 8
 
@@ -52,8 +53,11 @@ def find_route(tracer: Tracer, scenario: Scenario, remarks: Remarks) -> TargetRo
         is_obeyed=names_none or (_fit(baseline, probe) > 0 and _follows(tracer, scenario, baseline))
     )
     best_fit = 1 if best.is_obeyed and not names_none else 0
-    for key in _candidates(baseline, scenario.backend):
+    for key in _candidates(baseline, scenario):
         for spelling in SPELLINGS[scenario.backend]:
+            # Flags show up in the trace wherever they are put, so they prove little.
+            if spelling.dialect == "gencode" and not _NAMES_FLAGS.search(key.name):
+                continue
             route = TargetRoute(key=key, spelling=spelling)
             trace = tracer.trace(route.applied(scenario, probe))
             has_effect = trace.targets.targets != named.targets
@@ -89,11 +93,14 @@ def _fit(trace: Trace, probe: tuple[Target, ...]) -> int:
     return 2 if chips == set(probe) else 1
 
 
-def _candidates(trace: Trace, backend: str) -> list[BuildInput]:
+def _candidates(trace: Trace, scenario: Scenario) -> list[BuildInput]:
+    of_other_backend = _OF_OTHER_BACKEND[scenario.backend]
     keys = [
         key
         for key in trace.inputs
-        if _NAMES_TARGETS.search(key.name) and not re.search(_OF_OTHER_BACKEND[backend], key.name)
+        if _NAMES_TARGETS.search(key.name)
+        and not re.search(of_other_backend, key.name)
+        and key not in scenario.values
     ]
 
     def unlikeliness(key: BuildInput) -> tuple[bool, ...]:

@@ -30,7 +30,7 @@ from gpuwheel.project.init.targets import (
     respelt,
 )
 from gpuwheel.project.init.tracing.build import Tracer
-from gpuwheel.project.init.tracing.trace import Download, Scenario, Trace
+from gpuwheel.project.init.tracing.trace import NeededDownload, Scenario, Trace
 from gpuwheel.project.init.versions import VersionPair
 from gpuwheel.project.pyproject import Pyproject
 
@@ -76,7 +76,7 @@ class Survey:
     """The PyTorch versions of its first cells. Empty if it is not built against PyTorch."""
     build_requires: list[str]
     conda: list[str]
-    downloads: list[Download]
+    downloads: list[NeededDownload]
 
 
 def survey_project(top: Path, options: InitOptions, remarks: Remarks) -> Survey:

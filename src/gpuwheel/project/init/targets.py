@@ -42,7 +42,7 @@ def choose_cuda_targets(
     has_own_kernels = any(sm.suffix for sm in only_sms(own.targets))
     # PyTorch gives the cell's targets to each extension that names none.
     is_partial = has_own_kernels and len(unaided.torch_extensions) > 1 and Sm(80) not in own.targets
-    if not is_partial and not own.is_computed:
+    if not (is_partial or own.is_computed or own.is_garbled):
         wanted = _from_own_generation(wanted, own)
 
     if route.is_obeyed:

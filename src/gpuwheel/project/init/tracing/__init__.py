@@ -6,9 +6,11 @@ project and writes no file.
 
 - `trace` has the question, a `Scenario`, and the answer, a `Trace`. Start there.
 - `build` picks the readers for a project's build back end.
-- `cmake` reads CMake, with `cmake_syntax`, `cmake_conditions` and `cmake_text`.
-- `evaluator` follows Python's syntax over the `values` that it can know. `setup_script` tells it
-  what setuptools and PyTorch would answer, and `standard_library` what Python would.
+- `cmake` follows CMake's commands, with the help of the other `cmake_*` modules. `cmake_effects` is
+  the one that knows about GPUs.
+- `evaluator` and `expressions` follow Python's syntax over the `values` that can be known.
+  `setup_script` tells them what setuptools and PyTorch would answer, `standard_library` what Python
+  would, and `python_modules` where the imported files are.
 - `meson` puts the same evaluator to work on what `meson_syntax` translates.
 - `flags` finds the targets in a compiler's flags.
 """

@@ -10,7 +10,7 @@ from gpuwheel.project.init.tracing.cmake_conditions import version_key
 from gpuwheel.project.init.tracing.cmake_text import split_list
 from gpuwheel.project.init.tracing.cmake_variables import CmakeVariables
 from gpuwheel.project.init.tracing.flags import UNKNOWN_TEXT
-from gpuwheel.project.init.tracing.trace import TOOLKIT_HOME, Download, Scenario, Trace
+from gpuwheel.project.init.tracing.trace import TOOLKIT_HOME, NeededDownload, Scenario, Trace
 
 _BACKEND_OF_LANGUAGE = {"CUDA": "cuda", "HIP": "rocm"}
 _BACKEND_OF_PACKAGE = {"cuda": "cuda", "cudatoolkit": "cuda", "hip": "rocm"}
@@ -44,7 +44,7 @@ class CmakeEffects:
         self._language = "HIP" if scenario.backend == "rocm" else "CUDA"
         self._is_language_enabled = False
         self._targets: dict[str, _CmakeTarget] = {}
-        self._declared: dict[str, Download] = {}
+        self._declared: dict[str, NeededDownload] = {}
 
     def apply(self, command: str, arguments: Sequence[str]) -> bool:
         """Record a command's effect. Say whether the project's own definition can be skipped."""
@@ -65,7 +65,7 @@ class CmakeEffects:
             case ["target_link_libraries" | "link_libraries", *libraries]:
                 self._link(libraries)
             case ["cuda_select_nvcc_arch_flags", output, *wanted]:
-                self._trace.targets.read_torch_list(" ".join(wanted) or "Auto", self._where)
+                self._select_architectures(command, " ".join(wanted) or "Auto")
                 self._variables.set(output, UNKNOWN_TEXT)
                 return True
             case ["file", "DOWNLOAD", url, *words]:
@@ -196,6 +196,13 @@ class CmakeEffects:
                 for spelt, ending in itertools.product((library, library.upper()), ("Y", "IES")):
                     variables.set(f"CUDA_{spelt}_LIBRAR{ending}", f"CUDA::{library}")
 
+    def _select_architectures(self, command: str, wanted: str) -> None:
+        self._trace.targets.read_torch_list(wanted, self._where)
+        # CMake's own version of this function reads only one digit before the dot.
+        is_replaced = command in self._variables.commands or self._trace.uses_torch
+        if not is_replaced and re.search(r"[0-9]{2}\.|[0-9]a", wanted):
+            self._trace.stops[self._where] = "Unknown CUDA Architecture Name"
+
     def _link(self, libraries: Sequence[str]) -> None:
         for library in libraries:
             self._trace.note_link(library, certain=self._variables.is_certain)
@@ -249,7 +256,7 @@ class CmakeEffects:
                 target.where = self._where
                 target.has_device_code |= value != "OFF"
 
-    def _download(self, name: str, words: Sequence[str]) -> Download:
+    def _download(self, name: str, words: Sequence[str]) -> NeededDownload:
         options = dict(itertools.pairwise(words))
         name = options.get("NAME", name)
         url = options.get("URL", "")
@@ -268,13 +275,13 @@ class CmakeEffects:
         digest = re.fullmatch(r"(?i)sha256=([0-9a-f]{64})", stated)
         is_local = "SOURCE_DIR" in options and not url and not repository
         is_local |= bool(url) and "://" not in url and UNKNOWN_TEXT not in url
-        return Download(
+        return NeededDownload(
             name="" if is_local else name,
             url="" if UNKNOWN_TEXT in url else url,
             sha256=digest[1].lower() if digest else "",
             where=self._where,
         )
 
-    def _fetch(self, download: Download | None) -> None:
+    def _fetch(self, download: NeededDownload | None) -> None:
         if download and download.name:
             self._trace.downloads.setdefault(download.name, download)

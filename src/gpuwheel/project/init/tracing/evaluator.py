@@ -162,9 +162,10 @@ class Evaluator(ExpressionEvaluator):
                 result = self.evaluate(value, scope) if value else None
                 self._returned.append(result)
                 return "return"
-            case ast.Raise(error):
-                is_explained = isinstance(error, ast.Call) and error.args
-                self._fail_with(error.args[0] if is_explained else None, scope)  # type: ignore[union-attr]
+            case ast.Raise(ast.Call(_, [message_node, *_])):
+                self._fail_with(message_node, scope)
+            case ast.Raise():
+                self.fail("")
             case ast.Assert(test, message):
                 if values.truth(self.evaluate(test, scope)) is False:
                     self._fail_with(message, scope)

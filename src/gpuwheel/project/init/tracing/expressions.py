@@ -18,7 +18,7 @@ from gpuwheel.project.init.tracing.values import (
     ScriptError,
 )
 
-_MOST_STEPS = 400_000
+_MOST_STEPS = 150_000
 # Texts that are passed to these are for people, and do not reach a compiler.
 _MESSAGE_FUNCTIONS = {"print", "warn", "warning", "info", "debug", "message", "error"}
 

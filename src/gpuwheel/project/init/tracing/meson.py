@@ -18,7 +18,7 @@ from gpuwheel.project.init.tracing.expressions import TooManyStepsError
 from gpuwheel.project.init.tracing.meson_syntax import parse_meson
 from gpuwheel.project.init.tracing.trace import (
     BuildInput,
-    Download,
+    NeededDownload,
     Scenario,
     Trace,
     is_file,
@@ -226,7 +226,7 @@ class _MesonReader(Evaluator):
             return True
         for part, label in (("source", name), ("patch", f"{name}-patch")):
             if part == "source" or "patch_url" in keys:
-                self._trace.downloads[label] = Download(
+                self._trace.downloads[label] = NeededDownload(
                     name=label,
                     url=keys.get(f"{part}_url", ""),
                     sha256=keys.get(f"{part}_hash", ""),

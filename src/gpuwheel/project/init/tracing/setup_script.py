@@ -25,7 +25,7 @@ from gpuwheel.project.init.tracing.standard_library import CONSTANTS, call_stand
 from gpuwheel.project.init.tracing.trace import (
     TOOLKIT_HOME,
     BuildInput,
-    Download,
+    NeededDownload,
     Scenario,
     Trace,
     is_file,
@@ -402,7 +402,7 @@ class _ScriptReader(Evaluator):
         if not values.is_known(url):
             url = ""
         name = url.rpartition("/")[2] or "file"
-        self._trace.downloads.setdefault(name, Download(name=name, url=url, where=self.where))
+        self._trace.downloads.setdefault(name, NeededDownload(name=name, url=url, where=self.where))
 
 
 def _pytorch_values(scenario: Scenario) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class InputUse:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Download:
+class NeededDownload:
     """Something that the build would fetch."""
 
     name: str
@@ -130,7 +130,7 @@ class Trace:
     """A place that asks for the behaviour of a CMake so old that CMake 4 refuses it."""
     setup_arguments: dict[str, list[str]] = field(default_factory=dict)
     """The requirements that are passed to `setup()`, by keyword."""
-    downloads: dict[str, Download] = field(default_factory=dict)
+    downloads: dict[str, NeededDownload] = field(default_factory=dict)
     texts: set[tuple[Path, str]] = field(default_factory=set)
     """The values that may be paths, each with the directory that it would be relative to."""
     scripts: set[Path] = field(default_factory=set)
