@@ -8,7 +8,7 @@ from gpuwheel.cli.output import Output, shown
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix.load import load_matrix
 from gpuwheel.project.init.run import write_first_matrix
-from gpuwheel.project.init.survey import InitOptions
+from gpuwheel.project.init.versions import InitOptions
 
 _VERSION_OPTIONS = {"--cuda": "CUDA", "--rocm": "ROCm", "--torch": "PyTorch"}
 

@@ -7,7 +7,7 @@ refuse this toolkit?
 - `run` is the whole command, and `survey` puts the questions in order. Start there.
 - `layout` finds the package, and `sources` its C, C++ and CUDA files.
 - `switches` finds what turns a back end on, and `routes` what takes the targets, in which of the
-  `spellings`. `targets` and `versions` choose the cells.
+  `spellings`. `backend_choice`, `versions` and `targets` choose the cells.
 - `libraries`, `requirements` and `downloads` say what the build needs. `names.toml` is their data.
 - `cibuildwheel` carries that tool's settings over, and `render` writes the file.
 - `remarks` collects what was guessed, and what is left to the user.

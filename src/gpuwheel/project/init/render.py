@@ -13,7 +13,8 @@ from gpuwheel.backends.dialects import Dialects
 from gpuwheel.core.templating import template
 from gpuwheel.matrix.values import as_list
 from gpuwheel.project.init import cibuildwheel
-from gpuwheel.project.init.survey import BackendSurvey, Survey
+from gpuwheel.project.init.backend_choice import BackendSurvey
+from gpuwheel.project.init.survey import Survey
 from gpuwheel.project.init.tracing.trace import BuildInput, Channel
 from gpuwheel.project.init.versions import choose_pythons
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 from gpuwheel.backends.base.targets import Target
 from gpuwheel.backends.parsing import parse_targets
@@ -14,12 +15,20 @@ from gpuwheel.project.init.tracing.trace import BuildInput, Scenario, Trace
 PROBES = {"cuda": parse_targets("8.0;9.0"), "rocm": parse_targets("gfx90a;gfx942")}
 
 _NAMES_TARGETS = re.compile(
-    r"(?i)(^|_)(\w*arch(s|es|itectures?|list)?|sms?|\w+_ccs?|ccs|caps?|capabilit(y|ies)|compute|gencodes?"
-    r"|generate_code|targets?|gfx)(_|$)"
+    r"(?i)(^|_)(\w*arch(s|es|itectures?|list)?|sms?|\w+_ccs?|ccs|caps?|capabilit(y|ies)"
+    r"|compute|gencodes?|generate_code|targets?|gfx)(_|$)"
 )
 _NAMES_FLAGS = re.compile(r"(?i)arch|code|flags")
 _OF_OTHER_BACKEND = {"cuda": r"(?i)hip|rocm|amd|gfx|osx|cpu", "rocm": r"(?i)cuda|nvcc|osx|cpu"}
 _MOST_CANDIDATES = 8
+
+
+class _Fit(IntEnum):
+    """How the GPUs that a build compiles for compare with those that it was given."""
+
+    MISSES_SOME = 0
+    ADDS_OTHERS = 1
+    EXACT = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,14 +54,13 @@ def find_route(tracer: Tracer, scenario: Scenario, remarks: Remarks) -> TargetRo
     baseline = tracer.trace(replace(scenario, targets=probe))
     named = baseline.targets
     names_none = not (named.targets or named.is_computed or named.is_garbled)
-    leaves_it_to_torch = names_none and bool(baseline.torch_extensions)
-    if leaves_it_to_torch or _fit(baseline, probe) == 2:
+    leaves_it_to_torch = names_none and bool(baseline.torch_extensions) and not baseline.stops
+    if leaves_it_to_torch or _fit(baseline, probe) == _Fit.EXACT:
         return TargetRoute()
 
-    best = TargetRoute(
-        is_obeyed=names_none or (_fit(baseline, probe) > 0 and _follows(tracer, scenario, baseline))
-    )
-    best_fit = 1 if best.is_obeyed and not names_none else 0
+    adds_others = _fit(baseline, probe) == _Fit.ADDS_OTHERS and _follows(tracer, scenario, baseline)
+    best = TargetRoute(is_obeyed=names_none or adds_others)
+    best_fit = _Fit.ADDS_OTHERS if adds_others else _Fit.MISSES_SOME
     for key in _candidates(baseline, scenario):
         for spelling in SPELLINGS[scenario.backend]:
             # Flags show up in the trace wherever they are put, so they prove little.
@@ -61,11 +69,12 @@ def find_route(tracer: Tracer, scenario: Scenario, remarks: Remarks) -> TargetRo
             route = TargetRoute(key=key, spelling=spelling)
             trace = tracer.trace(route.applied(scenario, probe))
             has_effect = trace.targets.targets != named.targets
-            fit = _fit(trace, probe) if trace.stops.keys() <= baseline.stops.keys() else 0
-            if has_effect and fit > best_fit:
+            is_accepted = trace.stops.keys() <= baseline.stops.keys()
+            fit = _fit(trace, probe)
+            if has_effect and is_accepted and fit > best_fit:
                 best = route
                 best_fit = fit
-        if best_fit == 2:
+        if best_fit == _Fit.EXACT:
             break
     if best.key and best.spelling and not best.key.name.startswith("CMAKE_"):
         example = best.spelling.spell(probe)
@@ -84,13 +93,12 @@ def _follows(tracer: Tracer, scenario: Scenario, baseline: Trace) -> bool:
     )
 
 
-def _fit(trace: Trace, probe: tuple[Target, ...]) -> int:
-    """Return 2 if the build is for just the probe's GPUs, 1 if for others too, and else 0."""
+def _fit(trace: Trace, probe: tuple[Target, ...]) -> _Fit:
     named = trace.targets
     chips = {chip for target in named.targets if not target.needs_jit for chip in target.chips()}
     if named.is_garbled or not chips >= set(probe):
-        return 0
-    return 2 if chips == set(probe) else 1
+        return _Fit.MISSES_SOME
+    return _Fit.EXACT if chips == set(probe) else _Fit.ADDS_OTHERS
 
 
 def _candidates(trace: Trace, scenario: Scenario) -> list[BuildInput]:

@@ -9,7 +9,8 @@ from gpuwheel.core.findings import Finding
 from gpuwheel.matrix.load import find_matrix
 from gpuwheel.project.init.remarks import Remarks
 from gpuwheel.project.init.render import render_matrix
-from gpuwheel.project.init.survey import InitOptions, survey_project
+from gpuwheel.project.init.survey import survey_project
+from gpuwheel.project.init.versions import InitOptions
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuwheel import backends
@@ -10,6 +10,7 @@ from gpuwheel.backends import pytorch
 from gpuwheel.core.errors import Location
 from gpuwheel.core.versions import Version
 from gpuwheel.project.init import versions
+from gpuwheel.project.init.backend_choice import BackendSurvey, drop_unproven_cuda, find_backends
 from gpuwheel.project.init.downloads import empty_submodules, find_downloads
 from gpuwheel.project.init.layout import find_build, find_sources
 from gpuwheel.project.init.libraries import used_libraries
@@ -20,43 +21,17 @@ from gpuwheel.project.init.requirements import (
     declared_needs,
     missing_build_requires,
 )
-from gpuwheel.project.init.routes import PROBES, TargetRoute, find_route
+from gpuwheel.project.init.routes import PROBES, find_route
 from gpuwheel.project.init.sources import SourceFacts
-from gpuwheel.project.init.switches import Switch, find_fixed_settings, find_switches
 from gpuwheel.project.init.targets import (
-    TargetChoice,
     choose_cuda_targets,
     choose_rocm_targets,
     respelt,
 )
 from gpuwheel.project.init.tracing.build import Tracer
 from gpuwheel.project.init.tracing.trace import NeededDownload, Scenario, Trace
-from gpuwheel.project.init.versions import VersionPair
+from gpuwheel.project.init.versions import InitOptions, VersionPair
 from gpuwheel.project.pyproject import Pyproject
-
-
-@dataclass(frozen=True, kw_only=True)
-class InitOptions:
-    """The versions that the user asked for. Where a list is empty, `init` chooses."""
-
-    cuda: Sequence[Version]
-    rocm: Sequence[Version]
-    torch: Sequence[Version]
-
-
-@dataclass(kw_only=True)
-class BackendSurvey:
-    """How the project is built for one back end."""
-
-    scenario: Scenario
-    """One of its cells, with every input that the matrix sets other than the targets."""
-    trace: Trace
-    """The trace of that cell."""
-    route: TargetRoute = field(default_factory=TargetRoute)
-    cells: dict[VersionPair, TargetChoice] = field(default_factory=dict)
-    libraries: list[str] = field(default_factory=list)
-    is_offered_only: bool = False
-    """Whether its cells are written as a comment."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,11 +64,11 @@ def survey_project(top: Path, options: InitOptions, remarks: Remarks) -> Survey:
         targets=PROBES["cuda"],
     )
     tracer = find_build(top, first, remarks)
-    found = _find_backends(tracer, first, options, remarks)
+    found = find_backends(tracer, first, options, remarks)
 
     traces = [each.trace for each in found.values()]
     root, sources = find_sources(tracer, traces, remarks)
-    _drop_unproven_cuda(found, sources, options, remarks)
+    drop_unproven_cuda(found, sources, options, remarks)
     gpu_builds = {name: each for name, each in found.items() if backends.get(name).has_gpu}
 
     declared = declared_needs(tracer.pyproject, traces[0])
@@ -134,100 +109,6 @@ def survey_project(top: Path, options: InitOptions, remarks: Remarks) -> Survey:
         conda=conda_packages(traces, declared, remarks),
         downloads=find_downloads(traces, remarks) + empty_submodules(traces, root, remarks),
     )
-
-
-def _find_backends(
-    tracer: Tracer, first: Scenario, options: InitOptions, remarks: Remarks
-) -> dict[str, BackendSurvey]:
-    """Find each back end's switches, and keep the back ends that then seem to build.
-
-    CUDA is always kept here, since the sources may yet show what the build files did not.
-    """
-    rocm = max(options.rocm, default=versions.DEFAULT_ROCM)
-    scenarios = {
-        "cuda": first,
-        "rocm": replace(first, backend="rocm", toolkit=rocm, targets=PROBES["rocm"]),
-        "cpu": replace(first, backend="cpu", targets=()),
-    }
-    switches: dict[str, list[Switch]] = {"cuda": _switches_of(tracer, first), "cpu": []}
-    cuda_off = {switch.key: switch.off for switch in switches["cuda"] if switch.on}
-    switches["rocm"] = _switches_of(tracer, scenarios["rocm"].given(cuda_off))
-
-    with_cuda = first.given({switch.key: switch.on for switch in switches["cuda"]})
-    fixed = find_fixed_settings(tracer, with_cuda, remarks)
-    found: dict[str, BackendSurvey] = {}
-    for name, scenario in scenarios.items():
-        values = dict(fixed)
-        for switch in [*switches["cuda"], *switches["rocm"]]:
-            # A variable that only ever turns the GPU off is for the CPU's cell alone.
-            if switch.on or (name == "cpu" and switch in switches["cuda"]):
-                values[switch.key] = switch.off
-        values |= {switch.key: switch.on for switch in switches[name]}
-        scenario = scenario.given(values)
-        found[name] = BackendSurvey(scenario=scenario, trace=tracer.trace(scenario))
-
-    usual_stops = found["cuda"].trace.stops.keys()
-    on_rocm = found["rocm"].trace
-    is_proven = bool(switches["rocm"] or on_rocm.uses_torch) or any(
-        on_rocm.signs_of("rocm").values()
-    )
-    builds_for_rocm = on_rocm.signs_of("rocm") and is_proven
-    needs_cuda = any(on_rocm.signs_of("cuda").values())
-    if not options.rocm and (not builds_for_rocm or needs_cuda):
-        del found["rocm"]
-
-    on_cpu = found["cpu"].trace
-    needs_gpu = any(any(signs.values()) for signs in on_cpu.gpu_signs.values())
-    needs_gpu |= "opencl" in on_cpu.linked and bool(found["cuda"].trace.signs_of("cuda"))
-    with_gpu = len(found["cuda"].trace.signs_of("cuda"))
-    is_other_build = len(on_cpu.signs_of("cuda")) < with_gpu and on_cpu.compiles
-    if needs_gpu or (with_gpu and not (is_other_build and on_cpu.stops.keys() <= usual_stops)):
-        del found["cpu"]
-
-    for name, each in found.items():
-        for switch in switches[name]:
-            if switch.on and (name == "cuda" or not each.trace.uses_torch):
-                title = backends.get(name).title
-                remarks.guessed(
-                    f"{switch.key.name}={switch.on} is taken to turn {title} on.", switch.where
-                )
-    return found
-
-
-def _switches_of(tracer: Tracer, scenario: Scenario) -> list[Switch]:
-    """Prefer the project's own way to build without a GPU to relying on one that is pretended."""
-    without_gpu = find_switches(tracer, replace(scenario, sees_gpu=False))
-    if any(switch.on for switch in without_gpu):
-        return without_gpu
-    return find_switches(tracer, scenario)
-
-
-def _drop_unproven_cuda(
-    found: dict[str, BackendSurvey], sources: SourceFacts, options: InitOptions, remarks: Remarks
-) -> None:
-    """Keep the CUDA cells only if the build uses CUDA, may do so unseen, or the user asks."""
-    trace = found["cuda"].trace
-    is_opaque = trace.compiles or bool(trace.unread)
-    if trace.signs_of("cuda") and is_opaque:
-        return
-    has_cuda_source = sources.device_file and sources.device_file.suffix == ".cu"
-    if is_opaque and has_cuda_source and "rocm" not in found:
-        remarks.unknown(
-            "The project has CUDA sources, but nothing was found that compiles them. If an option "
-            "turns CUDA on, set it under [project.cmake] or [project.env].",
-            Location(sources.device_file or trace.project),
-        )
-        found.pop("cpu", None)
-    elif not options.cuda:
-        if sources.device_file and not is_opaque:
-            remarks.guessed(
-                "The build compiles nothing, so the matrix has no GPU cell. The GPU sources are "
-                "taken to be compiled at run time.",
-                Location(sources.device_file),
-            )
-        only = found.pop("cuda")
-        if not found:
-            found["cpu"] = only
 
 
 def _torch_releases(

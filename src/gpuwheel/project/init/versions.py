@@ -14,10 +14,19 @@ from gpuwheel.project.init.requirements import DeclaredNeeds
 
 DEFAULT_CUDA = (Version("12.8"), Version("13.0"))
 DEFAULT_ROCM = Version("6.4")
-_OTHER_CUDA = (Version("12.9"), Version("13.2"), Version("12.6"), Version("12.4"), Version("11.8"))
+_OTHER_CUDA = (Version("12.9"), Version("13.2"), Version("12.6"), Version("12.4"))
 _PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9")
 # As in nvidia-nccl-cu12 and cupy-cuda12x.
 _NAMES_CUDA_MAJOR = re.compile(r"(?i)[-_]cu(?:da)?(1[1-9])x?$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitOptions:
+    """The versions that the user asked for. Where a list is empty, `init` chooses."""
+
+    cuda: Sequence[Version]
+    rocm: Sequence[Version]
+    torch: Sequence[Version]
 
 
 @dataclass(frozen=True)

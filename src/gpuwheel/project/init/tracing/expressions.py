@@ -32,6 +32,8 @@ class ExpressionEvaluator(ABC):
 
     YIELDED = "<yielded>"
     """The name under which a call collects what it yields."""
+    OTHER_KEYWORDS = "**"
+    """The keyword by which a call is told that it has others, which are unknown."""
 
     def __init__(self, where: Location) -> None:
         self.where = where
@@ -250,6 +252,8 @@ class ExpressionEvaluator(ABC):
                 keywords[keyword.arg] = value
             elif isinstance(value, dict):
                 keywords.update({key: item for key, item in value.items() if isinstance(key, str)})
+            else:
+                keywords[self.OTHER_KEYWORDS] = UNKNOWN
 
         if not isinstance(node.func, ast.Attribute):
             return self.call(self.evaluate(node.func, scope), arguments, keywords)

@@ -360,7 +360,7 @@ class _ScriptReader(Evaluator):
 
     def _note_setup(self, name: str, keywords: dict[str, Any]) -> None:
         trace = self._trace
-        self._extensions = keywords.get("ext_modules", [])
+        self._extensions = keywords.get("ext_modules", keywords.get(self.OTHER_KEYWORDS, []))
         if values.truth(self._extensions) is not False or "cffi_modules" in keywords:
             trace.compiles = trace.has_extension = True
         for keyword in ("setup_requires", "install_requires", "python_requires"):
