@@ -387,6 +387,32 @@ def test_cmake_variable_of_the_projects_own(init):
     assert init(cmake_project(script)).settings.cmake == {"CAPABILITIES": "75;80;86;89;90;100;120"}
 
 
+def test_two_vendors_share_a_variable_for_targets(init):
+    script = """
+        option(USE_CUDA "" OFF)
+        option(USE_HIP "" OFF)
+        set(GPU_ARCHS "" CACHE STRING "")
+        if(USE_CUDA)
+          enable_language(CUDA)
+          set(CMAKE_CUDA_ARCHITECTURES 70 CACHE STRING "" FORCE)
+          if(GPU_ARCHS)
+            set(CMAKE_CUDA_ARCHITECTURES ${GPU_ARCHS})
+          endif()
+        elseif(USE_HIP)
+          set(CMAKE_HIP_ARCHITECTURES "${GPU_ARCHS}")
+          enable_language(HIP)
+        endif()
+        add_library(demo kernel.cu)
+    """
+    written = init(cmake_project(script))
+    assert written.settings.cmake["GPU_ARCHS"].startswith("75-real;")
+    assert written.of("rocm").settings.cmake == {
+        "USE_CUDA": "OFF",
+        "USE_HIP": "ON",
+        "GPU_ARCHS": "gfx90a;gfx942;gfx1100;gfx1201",
+    }
+
+
 def test_list_that_cmake_expands_without_quotes_is_escaped(init):
     script = CUDA_LIBRARY.format("") + textwrap.dedent("""
         if(DEFINED ENV{DEMO_CUDA_ARCH})

@@ -229,8 +229,8 @@ def test_targets_are_read_back_from_flags_and_from_cmake(directory, targets):
     assert from_flags.targets == from_cmake.targets == set(targets)
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS["cuda"], ids=lambda spelling: spelling.template)
+@pytest.mark.parametrize("spelling", SPELLINGS["cuda"], ids=lambda spelling: spelling.template())
 def test_a_spellings_template_gives_what_was_tried(spelling):
     targets = parse_targets("8.0;9.0a;12.0+PTX")
-    rendered = _compile(spelling.template).template.render(targets=Dialects(targets))
+    rendered = _compile(spelling.template()).template.render(targets=Dialects(targets))
     assert rendered == spelling.spell(targets)

@@ -92,11 +92,13 @@ def _input_templates(found: Mapping[str, BackendSurvey]) -> dict[BuildInput, str
     for key in dict.fromkeys(key for each in found.values() for key in each.scenario.values):
         values = {name: each.scenario.values.get(key, "") for name, each in found.items()}
         templates[key] = _by_backend(values)
-    for each in found.values():
-        # A dialect is empty in the cells of another back end, so two can share an input.
+    has_two_vendors = sum(bool(each.cells) for each in found.values()) > 1
+    for name, each in found.items():
+        # Each template is empty in the cells of another back end, so two can share an input.
         if each.route.key and each.route.spelling:
             shared = templates.get(each.route.key, "")
-            templates[each.route.key] = shared + each.route.spelling.template
+            own = each.route.spelling.template(only_for=name if has_two_vendors else "")
+            templates[each.route.key] = shared + own
     return templates
 
 

@@ -6,6 +6,9 @@ from typing import Self
 from gpuwheel.backends.base.targets import Target
 from gpuwheel.backends.dialects import Dialects
 
+# These spell the targets of every back end. The others are empty for all but one.
+_SHARED_DIALECTS = ("cmake", "torch")
+
 
 @dataclass(frozen=True)
 class TargetSpelling:
@@ -14,13 +17,15 @@ class TargetSpelling:
     dialect: str
     replacements: tuple[tuple[str, str], ...] = ()
 
-    @property
-    def template(self) -> str:
-        """The template that gives this spelling in a matrix."""
+    def template(self, *, only_for: str = "") -> str:
+        """Return the template that gives this spelling, in every cell or in one back end's."""
         parts = [f"targets.{self.dialect}"]
         for old, new in self.replacements:
             parts.append(f"replace({old!r}, {new!r})")
-        return f"{{{{ {' | '.join(parts)} }}}}"
+        expression = " | ".join(parts)
+        if only_for and self.dialect in _SHARED_DIALECTS:
+            expression += f" if backend == {only_for!r} else ''"
+        return f"{{{{ {expression} }}}}"
 
     def spell(self, targets: tuple[Target, ...]) -> str:
         """Return what the template would."""

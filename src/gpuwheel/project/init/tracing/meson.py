@@ -150,7 +150,7 @@ class _MesonReader(Evaluator):
             case ([*_, "find_installation"], _):
                 return External("python")
             case ([*_, "nvcc_arch_flags"], [_, *wanted]):
-                listed = " ".join(map(as_text, texts_in(wanted) or [UNKNOWN]))
+                listed = " ".join(texts_in(wanted)) or as_text(UNKNOWN)
                 self._trace.targets.read_torch_list(listed.replace(",", " "), self.where)
             case (["subdir"], [str() as directory]):
                 self.read(self._scope.path.parent / directory / "meson.build")
