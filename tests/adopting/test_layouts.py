@@ -2,7 +2,6 @@
 
 import ctypes
 import io
-import os
 import shutil
 import tarfile
 import zipfile
@@ -12,6 +11,7 @@ import pytest
 
 from gpuwheel.binaries.artifact import read_artifact
 from gpuwheel.core.files import sha256_of
+from gpuwheel.toolchains import downloads
 from helpers import CPU, CU130, PROJECTS, append_to, commit_all, copy_project, replace_in, run
 
 pytestmark = [pytest.mark.toolchain, pytest.mark.long]
@@ -74,7 +74,7 @@ def test_meson_python(start, build, engine):
     assert "meson.build:1:0: ERROR: " in failed.cell["reason"], failed.text
     assert list(Path(failed.cell["back_end_logs"]).rglob("meson-log.txt"))
 
-    template = "'-Dcuda={{ \"enabled\" if cuda else \"disabled\" }}'"
+    template = '\'-Dcuda={{ "enabled" if cuda else "disabled" }}\''
     replace_in(project / "gpuwheel.toml", "'-Dcuda=on'", template)
     built = build(engine=engine)
     assert built.status == 0, built.text
@@ -113,8 +113,6 @@ def archive_of(path, name, text):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_downloads_while_configuring(start, build, tmp_path, monkeypatch, engine):
-    from gpuwheel.toolchains import downloads
-
     project = start("fetching", CPU_CELL)
     (tmp_path / "bias.cmake").write_text("macro(set_bias)\nset(BIAS 100)\nendmacro()\n")
     archive_of(tmp_path / "factor-1.tar.gz", "factor.h", "#define FACTOR 2\n")
@@ -155,7 +153,7 @@ def test_downloads_while_configuring(start, build, tmp_path, monkeypatch, engine
 
     replace_in(project / "gpuwheel.toml", sha256_of(tmp_path / "bias.cmake"), "0" * 64)
     refused = build(engine=engine).cell["reason"]
-    assert "project.downloads.bias" in refused and "wrong SHA-256" in refused
+    assert refused.startswith("project.downloads.bias: bias.cmake arrived with the wrong SHA-256")
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -182,7 +180,7 @@ def test_cmake_library_is_built_tested_and_gated(start, build, gpuwheel, tmp_pat
     smoked = gpuwheel("smoke", "--json")
     assert (smoked.results[CPU]["status"], smoked.results[CPU].get("caveats", [])) == ("passed", [])
     assert gpuwheel("gate", "--stage", tmp_path / "dist").status == 0
-    assert os.listdir(tmp_path / "dist") == [archive.name]  # noqa: PTH208
+    assert [path.name for path in (tmp_path / "dist").iterdir()] == [archive.name]
     assert gpuwheel("report").status == 0
 
     # A new commit of the same files changes only the stamp, so the pass still counts.

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
+from gpuwheel.build import steps
 from gpuwheel.build.loading import step
 from gpuwheel.build.loading.run import LoadOutcome
 from gpuwheel.build.local import LocalEngine
@@ -82,6 +83,12 @@ class FakeCompiler:
             archive.addfile(tarfile.TarInfo("tiny-0.3/PKG-INFO"), io.BytesIO())
 
 
+def without_shim(workspace, cell, run_python):
+    """With no toolchain there is no compiler to stand in front of, and so no call to record."""
+    workspace.call_record.touch()
+    return workspace
+
+
 @pytest.fixture
 def fake_compiler(monkeypatch):
     """Have the local engine build with a FakeCompiler, and lock and install nothing."""
@@ -89,6 +96,7 @@ def fake_compiler(monkeypatch):
     monkeypatch.setattr(LocalEngine, "build_wheel", compiler.build_wheel)
     monkeypatch.setattr(LocalEngine, "build_sdist", compiler.build_sdist)
     monkeypatch.setattr(Toolchain, "install", lambda *args: None)
+    monkeypatch.setattr(steps, "with_shim", without_shim)
     monkeypatch.setattr(step, "load_wheel", compiler.load_wheel)
 
     pins = next(e for e in read_lock(ROOT / "matrix/release.lock") if e.name == "cuda13.0")

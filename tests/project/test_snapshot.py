@@ -1,6 +1,7 @@
 import pytest
 
 from gpuwheel.project.history import empty_submodules
+from gpuwheel.project.listing import list_project
 from gpuwheel.project.snapshot import take_snapshot
 from helpers import commit_all, git
 
@@ -121,3 +122,14 @@ def test_tracked_directory_that_was_replaced_by_a_link(project, snapshot):
     copy = snapshot()
     assert copy.contents["src"] == "moved"
     assert (copy.folder / "src/kept.o").is_file()
+
+
+def test_unpacked_sdist_keeps_the_files_that_its_gitignore_names(tmp_path):
+    names = ["PKG-INFO", "vendor/build/template.hpp", "build/old.o", "wheelhouse/a.whl"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / ".gitignore").write_text("temp*\nbuild\n")
+    (tmp_path / "wheelhouse/.gitignore").write_text("# Made by a tool.\n*\n")
+    listed = [path.as_posix() for path in list_project(tmp_path).files]
+    assert listed == [".gitignore", "PKG-INFO", "vendor/build/template.hpp"]

@@ -9,12 +9,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from gpuwheel import backends
 from gpuwheel.build.context import CellBuild
 from gpuwheel.core.package_data import load_table
 from gpuwheel.core.text import first_few
 from gpuwheel.project.history import empty_submodules
 from gpuwheel.project.repository import repository_root
+from gpuwheel.toolchains.pypi import pin_of
 
 _MISSING_HEADER = re.compile(
     r"fatal error: '?([^\s:']+)'?(?:: No such| file not found)"
@@ -64,11 +67,13 @@ def find_remedy(build: CellBuild, cause: str) -> str:
     failure = Failure(build, cause, build.directory.log.read_text("utf-8", errors="replace"))
     finders: list[Callable[[Failure], str]] = [
         _for_toolkit_part,
+        _for_ignored_file,
         _for_file_outside_the_copy,
         _for_empty_submodule,
         _for_download,
         _for_known_message,
         _for_missing_package,
+        _for_newer_requirement,
     ]
     return next(filter(None, (find(failure) for find in finders)), "")
 
@@ -99,6 +104,25 @@ def _for_toolkit_part(failure: Failure) -> str:
     # Naming any library drops the default one, so the remedy gives the whole list.
     names = ", ".join(f'"{name}"' for name in sorted({*cell.settings.libraries, library}))
     return f"Set `libraries = [{names}]` under [project]."
+
+
+def _for_ignored_file(failure: Failure) -> str:
+    """Name a file that the build missed, and that the project has but its copy does not."""
+    if not _SAYS_ABSENT.search(failure.cause):
+        return ""
+    header = _missing_header(failure)
+    names = [header] if header else re.findall(r"[\w./+-]+\.\w+", failure.cause)
+    copied = failure.build.source.contents
+    for name in names:
+        ending = re.sub(r"^(/|\.\.?/)+", "", name)
+        if any(f"/{path}".endswith(f"/{ending}") for path in copied):
+            continue
+        for path in failure.root.rglob(ending) if header else failure.project.glob(ending):
+            return (
+                f"git ignores {path.relative_to(failure.root)}, so it was not copied. Add it with "
+                "`git add --force`, or generate it in `before-build`."
+            )
+    return ""
 
 
 def _for_file_outside_the_copy(failure: Failure) -> str:
@@ -207,3 +231,33 @@ def _for_missing_package(failure: Failure) -> str:
         f"The toolchain has no {missing}. If it is another project's, add conda-forge's package of "
         "it to `conda` under [project], or turn off the option that needs it."
     )
+
+
+def _for_newer_requirement(failure: Failure) -> str:
+    """Name a build requirement with no upper bound, whose headers the failing source uses."""
+    place = re.match(r"(\S+?)(?::\d+|\(\d+\))[:\d]*: error", failure.cause)
+    if not place:
+        return ""
+    # An error within the requirement's own headers names it by its path.
+    text = place[1]
+    for source in (failure.root / place[1], failure.project / place[1]):
+        if source.is_file():
+            text = source.read_text("utf-8", errors="replace")
+    toolchain = failure.build.toolchain
+    requirements = [Requirement(text) for text in toolchain.request.requirements]
+    bounded = {
+        requirement.name.lower()
+        for requirement in requirements
+        if any(bound.operator in ("<", "<=", "==", "~=") for bound in requirement.specifier)
+    }
+    for pin in dict.fromkeys(map(pin_of, toolchain.locked.pypi)):
+        name, _, version = pin.partition("==")
+        if name not in bounded and re.search(
+            rf'(include\s*[<"]|/include/){re.escape(name)}/', text
+        ):
+            return (
+                f"If this code has built before, it may be older than {name} {version}. Add a "
+                f'bound such as "{name}<{version.partition(".")[0]}" to `build-requires` under '
+                "[project]."
+            )
+    return ""

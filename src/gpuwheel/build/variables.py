@@ -61,6 +61,13 @@ def build_variables(
         **toolchain.variables(),
         **cell_variables(cell),
     }
+    if cell.settings.conda:
+        # CMake looks there by itself only if it is conda's own, and not one of PyPI's.
+        prefix = (
+            toolchain.prefix / "Library" if toolchain.request.on_windows_host else toolchain.prefix
+        )
+        prefixes = [variables.get("CMAKE_PREFIX_PATH"), str(prefix)]
+        variables["CMAKE_PREFIX_PATH"] = os.pathsep.join(filter(None, prefixes))
     for name, value in cell.settings.env.items():
         if name not in _SEPARATORS or not variables.get(name):
             variables[name] = value

@@ -5,5 +5,5 @@
 - `listing` finds the project's files, `contents` follows their links, and `snapshot` makes the
   clean copy that is built. `lfs` refuses Git LFS pointers, and `history` adds the git history.
 - `settings` says which of a cell's settings reach the bytes of its wheel.
-- `survey` guesses how a project is built, and `init` turns the guess into a matrix.
+- `init` works out how a project is built, and writes its first matrix.
 """

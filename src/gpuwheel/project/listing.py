@@ -1,7 +1,8 @@
 """Find which files belong to a project, and which commit they come from.
 
 git lists the files where it can. Elsewhere the directory is walked and its .gitignore files are
-obeyed, so that a project has the same files with and without a repository.
+obeyed, so that a project has the same files with and without a repository. An unpacked sdist is the
+exception: its .gitignore often names files that its repository tracks, and that its build needs.
 """
 
 import logging
@@ -16,6 +17,7 @@ from gpuwheel.project.repository import git_fields, repository_root, resolve_com
 logger = logging.getLogger(__name__)
 
 _NEVER_SOURCE = {".git", ".hg", ".nox", ".tox", "__pycache__"}
+_OUTPUTS_OF_A_BUILD = {"build", "dist", "_skbuild"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,11 @@ def _git_files(directory: Path) -> list[Path]:
 
 def _expand(directory: Path, known_to_git: list[Path]) -> Iterator[Path]:
     """Yield the files that exist, with those of submodules, from git's list or else from a walk."""
-    for name in known_to_git or _walk(directory, directory, []):
+    names: Iterable[Path] = known_to_git
+    if not known_to_git:
+        is_sdist = (directory / "PKG-INFO").is_file()
+        names = _walk_sdist(directory, directory) if is_sdist else _walk(directory, directory, [])
+    for name in names:
         path = directory / name
         if path.is_symlink() or path.is_file():
             yield name
@@ -88,6 +94,21 @@ def _expand(directory: Path, known_to_git: list[Path]) -> Iterator[Path]:
             # git lists a submodule or a nested repository as a single entry.
             for inner in _expand(path, _git_files(path)):
                 yield name / inner
+
+
+def _walk_sdist(root: Path, directory: Path) -> Iterator[Path]:
+    """Yield every file of an unpacked sdist, but for what tools have added since."""
+    gitignore = directory / ".gitignore"
+    # Tools mark their own directories so, as gpuwheel does a wheelhouse.
+    if directory != root and gitignore.is_file() and gitignore.read_bytes().split()[-1:] == [b"*"]:
+        return
+    for path in directory.iterdir():
+        if path.name in _NEVER_SOURCE:
+            continue
+        if path.is_symlink() or not path.is_dir():
+            yield path.relative_to(root)
+        elif directory != root or path.name not in _OUTPUTS_OF_A_BUILD:
+            yield from _walk_sdist(root, path)
 
 
 @dataclass(frozen=True)

@@ -115,10 +115,9 @@ def _split(arguments: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
     others = []
     remaining = iter(arguments)
     for argument in remaining:
-        # nvcc also takes an option and its value as one word, with a space between them.
-        name, *value = re.split(r"=|\s+", argument.strip(), maxsplit=1)
+        name, has_value, value = argument.partition("=")
         if name in _OPTIONS:
-            options.append((_OPTIONS[name], value[0] if value else next(remaining, "")))
+            options.append((_OPTIONS[name], value if has_value else next(remaining, "")))
             continue
         others.append(argument)
         if _PASSES_ON_NEXT_WORD.fullmatch(argument):

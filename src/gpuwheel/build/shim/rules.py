@@ -32,7 +32,8 @@ def check_calls(cell: Cell, calls: Sequence[CompilerCall]) -> Iterator[Finding]:
     ignoring = [call for call in calls if _ignores_targets(call, cell)]
     if ignoring:
         subject = _source_of(ignoring[0])
-        others = sum(set(call.named) == set(ignoring[0].named) for call in ignoring[1:])
+        alike = [call for call in ignoring[1:] if set(call.named) == set(ignoring[0].named)]
+        others = sum(len(call.sources) for call in alike)
         if others:
             subject += f" and {counted(others, 'more file')}"
         yield _report_ignored(cell, ignoring[0], subject)

@@ -77,7 +77,7 @@ class CompilerCommand:
             return True
         if "-" in self.inputs or os.devnull in self.inputs:
             return True
-        paths = [os.path.join(directory, name) for name in self.sources or self.inputs]  # noqa: PTH118
+        paths = [os.path.join(directory, name) for name in self.sources or self.inputs]
         if any(_PROBE_PATH.search(path.replace("\\", "/")) for path in [f"{directory}/", *paths]):
             return True
         # A setup.py writes its test program into a temporary file. It may build there too, but then
@@ -108,7 +108,7 @@ def expand_response_files(arguments: list[str], depth: int = 8) -> list[str]:
 def _read_words(name: str) -> list[str] | None:
     """Return the words of a response file, or None to leave its fault for the compiler to tell."""
     try:
-        with open(name, "rb") as file:  # noqa: PTH123
+        with open(name, "rb") as file:
             return shlex.split(os.fsdecode(file.read()), posix=os.name != "nt")
     except (OSError, ValueError):
         return None

@@ -29,13 +29,13 @@ _NOT_CACHED = ("clang-cl",)
 
 
 def main(program: str, *given: str) -> None:
-    with open(f"{__file__.removesuffix('main.py')}shim.json", "rb") as file:  # noqa: PTH123
+    with open(f"{__file__.removesuffix('main.py')}shim.json", "rb") as file:
         settings = json.load(file)
     compiler = behind_trampoline(program)
     name = re.split(r"[/\\]", compiler)[-1].removesuffix(".exe")
     arguments = list(given)
     command = CompilerCommand(arguments)
-    directory = os.getcwd()  # noqa: PTH109
+    directory = os.getcwd()
     is_probe = command.is_probe(directory, os.environ.get("TMPDIR", "/tmp"))
     flags = _sibling("device_flags") if settings["targets"] else None
 
@@ -101,7 +101,7 @@ def choose_targets(
 def behind_trampoline(program: str) -> str:
     """Return the compiler that a trampoline leads to. Any other program is returned as it is."""
     try:
-        with open(program, "rb") as file:  # noqa: PTH123
+        with open(program, "rb") as file:
             match = _TRAMPOLINE.match(file.read(4096))
     except OSError:
         return program
@@ -131,7 +131,7 @@ def _sibling(name: str) -> ModuleType:
 
 def _record(path: str, call: dict[str, Any]) -> None:
     """Append one line in one write, which keeps the lines of parallel calls apart."""
-    with open(path, "ab", buffering=0) as file:  # noqa: PTH123
+    with open(path, "ab", buffering=0) as file:
         file.write(json.dumps(call).encode() + b"\n")
 
 
