@@ -121,5 +121,5 @@ def vendor_symbols(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Run the benchmarks, or those named. `build` needs Docker."""
     install(session)
-    for name in session.posargs or ["build", "load", "scale", "plan", "inspect", "guards"]:
+    for name in session.posargs or ["build", "load", "shim", "scale", "plan", "inspect", "guards"]:
         session.run("python", f"benchmarks/{name}_speed.py")

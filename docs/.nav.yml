@@ -24,6 +24,7 @@ nav:
       - Toolchains: reference/toolchains
       - Building:
           - reference/build.md
+          - reference/compiler-shim.md
           - reference/requirements.md
           - reference/real-load.md
           - reference/cache.md
@@ -31,6 +32,7 @@ nav:
           - reference/pytorch.md
           - reference/windows.md
           - reference/bundles.md
+          - reference/archives.md
       - Checking:
           - reference/inspect.md
           - reference/loading.md

@@ -434,13 +434,11 @@ def test_old_cuda_module_of_cmake_gets_only_what_it_can_read(init):
     """
     settings = init(cmake_project(script)).settings
     assert settings.cmake == {"CUDA_ARCH_LIST": "7.5;8.0;8.6;8.9;9.0+PTX"}
-    assert settings.env == {"CMAKE_POLICY_VERSION_MINIMUM": "3.5"}
 
 
-def test_native_in_cmake_is_a_warning(init):
+def test_native_in_cmake_is_replaced(init):
     written = init(cmake_project(CUDA_LIBRARY.format("set(CMAKE_CUDA_ARCHITECTURES native)")))
     assert written.settings.force_targets
-    assert "no GPU" in written.said("init-unknown")[0]
 
 
 OPTIONAL_CUDA = """

@@ -207,3 +207,37 @@ def test_cmake_library_for_a_gpu(start, build):
     assert targets_in(built.cells[CU130]["wheel"]) == {"sm_90"}
     first_bytes = sha256_of(Path(built.cell["wheel"]))
     assert sha256_of(Path(build("--no-cache").cell["wheel"])) == first_bytes
+
+
+@pytest.mark.parametrize("architectures", ["native", "50 61"])
+def test_static_library_whose_project_names_what_cmake_would_refuse(start, build, architectures):
+    project = start("doubler", f"{CUDA_CELL}[project]\ncmake = {{ DOUBLER_CUDA = true }}\n")
+    script = project / "CMakeLists.txt"
+    replace_in(script, "SHARED src/gpu.cu", "STATIC src/gpu.cu")
+    replace_in(script, "TARGETS doubler double", "TARGETS doubler")
+    replace_in(script, "option(", f"set(CMAKE_CUDA_ARCHITECTURES {architectures})\noption(")
+    # On a machine with a GPU, "native" builds, and may even be the cell's target.
+    unforced = build()
+    if unforced.cell["remedy"] or architectures != "native":
+        assert "force-targets = true" in unforced.cell["remedy"], unforced.text
+
+    append_to(project / "gpuwheel.toml", "force-targets = true")
+    built = build()
+    assert (built.status, built.codes("warning")) == (0, set()), built.text
+    assert targets_in(built.cell["wheel"]) == {"sm_90"}
+
+
+def test_conda_package_is_locked_found_and_bundled(start, build):
+    project = start("doubler", f"{CPU_CELL}[project]\n")
+    finds = "find_package(libdeflate REQUIRED CONFIG)\ntarget_link_options(double PRIVATE "
+    finds += "-Wl,--no-as-needed)\ntarget_link_libraries(double PRIVATE deflate)"
+    append_to(project / "CMakeLists.txt", finds)
+    assert "`conda`" in build().cell["remedy"]
+
+    (project / "gpuwheel.lock").unlink()
+    append_to(project / "gpuwheel.toml", "conda = 'libdeflate >=1.20'")
+    built = build()
+    assert built.status == 0, built.text
+    assert "/libdeflate-" in (project / "gpuwheel.lock").read_text()
+    with tarfile.open(built.cell["wheel"]) as archive:
+        assert "doubler-2.1.0/lib/libdeflate.so.0" in archive.getnames()

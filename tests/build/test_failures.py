@@ -47,7 +47,7 @@ def remedy(tiny, write_matrix, build, fake_compiler):
         ('a.cu(26): error: identifier "uint16_t" is undefined', '`compiler = "gcc 12"`'),
         (
             'CMake Error in a.txt: CUDA_ARCHITECTURES is set to "native", but no GPU was detected.',
-            '"{{ targets.cmake }}"',
+            "`force-targets = true`",
         ),
     ],
 )

@@ -175,6 +175,7 @@ class _ArtifactReader:
         self._unread: list[UnreadFile] = []
         self._stamp: dict[str, Any] | None = None
         self._metadata: dict[str, bytes] = {}
+        self._is_install_tree = False
         self._fact_count = 0
         self._stop_threads = threading.Event()
 
@@ -221,8 +222,9 @@ class _ArtifactReader:
         elif file_format not in (None, "unknown"):
             self._keep(read_library(name, file_format, whole, self._texts))
         elif tar.is_tar(whole):
+            self._stamp = read_stamp(self._path)
+            self._is_install_tree = self._stamp is not None
             self._read_in_order(tar.tar_members(whole))
-            self._stamp = self._stamp or read_stamp(self._path)
             return "conda" if _CONDA_INDEX in self._file_names else "archive"
         else:
             raise CorruptError("it is no wheel or other package, archive, library or device code")
@@ -302,6 +304,8 @@ class _ArtifactReader:
     def _format_of(self, name: str, head: bytes) -> FileFormat | None:
         """Return the format of a file to read, and note one that may hold code and is not read."""
         kind = unread_kind(name, head)
+        if kind == "static library" and self._is_install_tree:
+            return "static"  # There, it may be the very thing that is released.
         if kind:
             self._unread.append(UnreadFile(name, kind))
             return None

@@ -44,8 +44,8 @@ _SYMPTOMS = (
     _Symptom(r"^\s*sccache: error"),
     # A compiler, about a line of source.
     _Symptom(r"^\S.*(\([\d,]+\)|:\d+|line>): (fatal |catastrophic )?error\b"),
-    # The CUDA tools, the linker and the compiler driver.
-    _Symptom(r"^(nvcc|ptxas|nvlink|fatbinary)\b.*\b(fatal|error) *:"),
+    # The CUDA tools, whose output CMake indents, the linker and the compiler driver.
+    _Symptom(r"^\s*(nvcc|ptxas|nvlink|fatbinary)\b.*\b(fatal|error) *:"),
     _Symptom(
         r"undefined reference to|\bld(\.\w+)?: (cannot|error)|(cc|\+\+|cc1\w*): (fatal )?error"
     ),

@@ -92,10 +92,16 @@ def _for_toolkit_part(failure: Failure) -> str:
     cell = failure.build.cell
     toolkit = backends.get(cell.backend).toolkit
     linked = _missing_name(_MISSING_LIBRARY, failure.cause)
-    missing = _missing_header(failure) or linked or _missing_name(_MISSING_PACKAGE, failure.cause)
-    library = toolkit.library_with(missing) if missing else None
-    if not library:
+    header = _missing_header(failure)
+    package = linked or _missing_name(_MISSING_PACKAGE, failure.cause)
+    suppliers = [
+        name
+        for name, signs in toolkit.library_signs().items()
+        if signs.has_header(header) or signs.is_linked_as(package)
+    ]
+    if not suppliers:
         return ""
+    library = suppliers[0]
     static_package = toolkit.static_conda_package(library)
     if "_static" in linked and static_package and static_package not in cell.settings.conda:
         return f'Add "{static_package}" to `conda` under [project].'

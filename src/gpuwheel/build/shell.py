@@ -46,7 +46,9 @@ def run_shell(
         build = _prepare(matrix, cell, wheelhouse, options, progress, cleanup)
         steps.install_toolchain(build, build.report_line)
         jobs = options.budget.cores
-        workspace = cleanup.enter_context(steps.open_workspace(build, jobs, build.report_line))
+        workspace = cleanup.enter_context(
+            steps.open_workspace(build, jobs, build.report_line, "opening")
+        )
 
         kept = kept_directory(matrix, cell)
         if options.keep and kept.exists():

@@ -62,13 +62,15 @@ def install_toolchain(build: CellBuild, log: Log) -> None:
 
 
 @contextlib.contextmanager
-def open_workspace(build: CellBuild, jobs: int, log: Log) -> Iterator[Workspace]:
+def open_workspace(
+    build: CellBuild, jobs: int, log: Log, doing: str = "building"
+) -> Iterator[Workspace]:
     """Yield an empty workspace with the cell's environment. The toolchain must be installed."""
     settings = build.cell.settings
     with workspace_directory(
         build.toolchain, fixed_paths=build.fixed_paths, on_wait=build.report_step
     ) as directory:
-        build.report_step(f"building ({build.engine.name}, {counted(jobs, 'job')})")
+        build.report_step(f"{doing} ({build.engine.name}, {counted(jobs, 'job')})")
         logger.debug(
             "%s: building in %s, fixed paths: %s", build.name, directory, build.fixed_paths
         )

@@ -1,5 +1,6 @@
 """How the toolkit is obtained, and how a build finds it."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,24 @@ class ToolkitRelease:
     version: str
     manifests: tuple[str, ...]
     """The conda packages whose dependencies, at that version, list the release's components."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LibrarySigns:
+    """The names by which a project uses one of the toolkit's libraries."""
+
+    headers: str = "(?!)"
+    """A regular expression for an included file."""
+    links: str = "(?!)"
+    """One for a linked library or a CMake package, in lower case and without "lib"."""
+    optional: bool = False
+    """Whether code commonly uses it only if an option asks for that."""
+
+    def has_header(self, name: str) -> bool:
+        return bool(re.fullmatch(self.headers, name))
+
+    def is_linked_as(self, name: str) -> bool:
+        return bool(re.fullmatch(self.links, name.lower().partition("_static")[0]))
 
 
 class ToolkitSetup:
@@ -62,9 +81,9 @@ class ToolkitSetup:
         """
         return {}
 
-    def library_with(self, name: str) -> str | None:
-        """Return the entry of `libraries` that has a header, a library or a CMake package."""
-        return None
+    def library_signs(self) -> dict[str, LibrarySigns]:
+        """Say how a project shows that it needs each entry of `libraries`."""
+        return {}
 
     # For the toolchain "conda".
 

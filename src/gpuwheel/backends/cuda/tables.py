@@ -139,7 +139,6 @@ class CudaLibrary:
 
     name: str
     stems: tuple[str, ...]
-    headers: tuple[str, ...]
     conda: str
     wheel: str
     directories: tuple[str, ...]
@@ -205,7 +204,6 @@ def all_libraries() -> dict[str, CudaLibrary]:
         libraries[name] = CudaLibrary(
             name=name,
             stems=tuple(row["stems"]),
-            headers=tuple(row.get("headers", ())),
             conda=row.get("conda", ""),
             wheel=row["wheel"],
             directories=tuple(row["directories"]),

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from gpuwheel.backends.base.toolkit import ToolkitRelease, ToolkitSetup
+from gpuwheel.backends.base.toolkit import LibrarySigns, ToolkitRelease, ToolkitSetup
 from gpuwheel.backends.cuda import tables
+from gpuwheel.core.package_data import load_table
 from gpuwheel.core.platforms import Arch
 from gpuwheel.core.versions import Version
 
@@ -41,15 +41,9 @@ print("nvcc:", first_match(r", V([0-9.]+)", version_text(os.environ.get("CUDACXX
             "NVCC_CCBIN": host_compiler,
         }
 
-    def library_with(self, name: str) -> str | None:
-        bare_name = name.lower().partition("_static")[0]
-        bare_name = {"nvidia-ml": "nvml", "nvtx3": "nvtx"}.get(bare_name, bare_name)
-        for library in tables.cuda_libraries().values():
-            if any(fnmatchcase(name, pattern) for pattern in library.headers):
-                return library.name
-            if bare_name in (library.name, *(stem.lower() for stem in library.stems)):
-                return library.name
-        return None
+    def library_signs(self) -> dict[str, LibrarySigns]:
+        rows = load_table(__package__, "signs")
+        return {name: LibrarySigns(**row) for name, row in rows.items()}
 
     def static_conda_package(self, library: str) -> str | None:
         package = tables.cuda_libraries()[library].conda

@@ -6,7 +6,8 @@ import shutil
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from gpuwheel.backends.base.toolkit import ToolkitSetup
+from gpuwheel.backends.base.toolkit import LibrarySigns, ToolkitSetup
+from gpuwheel.core.package_data import load_table
 from gpuwheel.core.platforms import Os
 from gpuwheel.core.process import capture
 from gpuwheel.core.versions import Version
@@ -63,11 +64,9 @@ print("hip:", hip or version_text("hipconfig").strip())
     def variables(self, home: Path, programs: Path, host_compiler: str) -> dict[str, str]:
         return dict.fromkeys(_HOME_VARIABLES, str(home))
 
-    def library_with(self, name: str) -> str | None:
-        match = re.match(r"(?:hip|roc)(blas|sparse|fft|rand|solver|cub)|(miopen|rccl|roctx)", name)
-        if not match:
-            return None
-        return match[1] or {"miopen": "cudnn", "rccl": "nccl", "roctx": "nvtx"}[match[2]]
+    def library_signs(self) -> dict[str, LibrarySigns]:
+        rows = load_table(__package__, "signs")
+        return {name: LibrarySigns(**row) for name, row in rows.items()}
 
     def why_not_from_conda(self, version: Version | None) -> str:
         return (

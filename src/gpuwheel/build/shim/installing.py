@@ -16,6 +16,7 @@ from gpuwheel.build.workspace import Workspace
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.toolchains.trampolines import SHIM_VARIABLE
 
+_CMAKE_SCRIPT = Path(__file__).with_name("force_targets.cmake")
 _PACKAGE = "gpuwheel_shim"
 _CMAKE_LANGUAGES = ("C", "CXX", "CUDA", "HIP")
 # Python compiles a script anew each time, so the one that is started is next to nothing.
@@ -39,6 +40,8 @@ def with_shim(workspace: Workspace, cell: Cell, run_python: placing.RunPython) -
         link_flags = []
     start = _write_package(workspace, cell, link_flags)
     workspace.call_record.touch()
+    if cell.settings.force_targets:
+        workspace = _with_cmake_script(workspace)
 
     if sys.platform == "win32":
         # With no shell scripts there are no trampolines, so only a launcher reaches the shim.
@@ -83,6 +86,14 @@ def _write_package(workspace: Workspace, cell: Cell, link_flags: list[str]) -> P
     start = workspace.shim_directory / "start.py"
     start.write_text(_START_SCRIPT, "utf-8")
     return workspace.container_path(start)
+
+
+def _with_cmake_script(workspace: Workspace) -> Workspace:
+    """Have CMake read the script that lets forced targets past its own checks."""
+    script = Path(shutil.copy(_CMAKE_SCRIPT, workspace.shim_directory))
+    argument = f"-DCMAKE_PROJECT_TOP_LEVEL_INCLUDES={workspace.container_path(script).as_posix()}"
+    arguments = [argument, workspace.variables.get("CMAKE_ARGS", "")]
+    return workspace.adding({"CMAKE_ARGS": " ".join(arguments).strip()})
 
 
 def _write_launcher(workspace: Workspace, start: Path) -> Path:

@@ -1,37 +1,33 @@
 """Choose the matrix's `libraries`, from what a build includes and links."""
 
-import re
-from typing import Any
-
-from gpuwheel.core.package_data import load_table
+from gpuwheel import backends
 from gpuwheel.project.init.sources import SourceFacts
 from gpuwheel.project.init.tracing.trace import Trace
 
 
 def used_libraries(backend: str, trace: Trace, sources: SourceFacts) -> list[str]:
+    """List the libraries in use. An optional one counts only where the build is sure to use it."""
     used = []
-    for name, row in _libraries_of(backend).items():
+    for name, signs in backends.get(backend).toolkit.library_signs().items():
         uses = [
             is_certain
             for library, is_certain in trace.linked.items()
-            if re.fullmatch(row.get("links", "(?!)"), library)
+            if signs.is_linked_as(library)
         ]
         uses += [
             is_certain
             for header, (_, is_certain) in sources.headers.items()
-            if re.fullmatch(row.get("headers", "(?!)"), header)
+            if signs.has_header(header)
         ]
-        if any(uses) or (uses and not row.get("optional")):
+        if any(uses) or (uses and not signs.optional):
             used.append(name)
     return used
 
 
 def is_toolkit_library(package: str) -> bool:
     """Say whether `libraries` supplies a package that CMake or meson looks for."""
-    rows = [row for backend in ("cuda", "rocm") for row in _libraries_of(backend).values()]
-    return any(re.fullmatch(row.get("links", "(?!)"), package.lower()) for row in rows)
-
-
-def _libraries_of(backend: str) -> dict[str, Any]:
-    rows: dict[str, Any] = load_table(__package__, "names")["libraries"].get(backend, {})
-    return rows
+    return any(
+        signs.is_linked_as(package)
+        for backend in backends.every()
+        for signs in backend.toolkit.library_signs().values()
+    )

@@ -169,13 +169,6 @@ def find_fixed_settings(
         else:
             continue
         remarks.guessed(f"{key.name} is set to {settings[key]}, {reason}.", use.where)
-    if baseline.old_cmake_policy:
-        settings[BuildInput("env", "CMAKE_POLICY_VERSION_MINIMUM")] = "3.5"
-        remarks.guessed(
-            "CMAKE_POLICY_VERSION_MINIMUM is set, since CMake 4 refuses a project that asks for "
-            "a version before 3.5.",
-            baseline.old_cmake_policy,
-        )
     return settings
 
 

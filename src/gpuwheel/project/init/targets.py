@@ -127,12 +127,6 @@ def _remark_on_forcing(own: NamedTargets, remarks: Remarks) -> None:
         "`force-targets` replaces them by the cell's.",
         own.where,
     )
-    if own.needs_gpu:
-        remarks.unknown(
-            'The project sets CUDA_ARCHITECTURES to "native", which CMake refuses on a machine '
-            "with no GPU. Set it only `if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)`.",
-            own.where,
-        )
 
 
 def _from_own_generation(wanted: list[Sm], own: NamedTargets) -> list[Sm]:

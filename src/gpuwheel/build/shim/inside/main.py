@@ -40,13 +40,13 @@ def main(program: str, *given: str) -> None:
     flags = _sibling("device_flags") if settings["targets"] else None
 
     call: dict[str, Any] = {"directory": directory, "sources": command.sources, "probe": is_probe}
-    if (
-        flags
-        and not is_probe
-        and flags.builds_device_code(name, command.arguments, command.sources)
-    ):
-        arguments, outcome = choose_targets(flags, name, arguments, settings)
-        call |= outcome
+    if flags and flags.builds_device_code(name, command.arguments, command.sources):
+        if not is_probe:
+            arguments, outcome = choose_targets(flags, name, arguments, settings)
+            call |= outcome
+        elif settings["force_targets"] and "/CMakeFiles/" in directory.replace("\\", "/"):
+            # CMake tries the project's targets first, and stops if this toolkit has dropped one.
+            arguments, _ = choose_targets(flags, name, arguments, settings)
     if command.links and settings["link_flags"]:
         link_flags = settings["link_flags"]
         if flags and name == flags.COMPILER:

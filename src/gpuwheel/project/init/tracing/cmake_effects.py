@@ -23,7 +23,6 @@ _TAKES_PATHS = re.compile(r"\w*include_directories|target_sources|configure_file
 _FETCHES = re.compile(r"cpm(add|find)package|externalproject_add|rapids_cpm_find")
 # This stands for CMake's list of all that a toolkit compiles.
 _ALL_ARCHITECTURES = "75-real;80-real;86-real;87-real;89-real;90-real;100-real;120"
-_OLDEST_POLICY = "3.5"
 _CPM_SHORTHAND = re.compile(r"gh:([\w.-]+)/([\w.-]+)(?:@([^#]+))?(?:#(.+))?")
 
 
@@ -52,9 +51,6 @@ class CmakeEffects:
             case ["project", name, *words]:
                 self._start_project(name)
                 self._enable_languages(words)
-            case ["cmake_minimum_required", "VERSION", bounds, *_] if UNKNOWN_TEXT not in bounds:
-                if version_key(bounds.rpartition("...")[2]) < version_key(_OLDEST_POLICY):
-                    self._trace.old_cmake_policy = self._where
             case ["enable_language", *words]:
                 self._enable_languages(words)
             case ["check_language", language]:

@@ -31,8 +31,6 @@ class NamedTargets:
     """Whether some depend on the machine that builds, or on something else that is unknown."""
     is_garbled: bool = False
     """Whether some are no targets, as happens to a list in a spelling that was not expected."""
-    needs_gpu: bool = False
-    """Whether CMake itself is told to ask the GPU, and so fails on a machine that has none."""
     where: Location | None = None
     """The first place that names any."""
 
@@ -56,7 +54,6 @@ class NamedTargets:
 
     def read_cmake_list(self, text: str, where: Location) -> None:
         """Take the targets from a value of CUDA_ARCHITECTURES or HIP_ARCHITECTURES."""
-        self.needs_gpu |= text == "native"
         for word in text.split(";"):
             if word.upper() not in ("", "OFF", "FALSE", "NO", "0"):
                 self._add(word, where, form=r"[0-9]+[af]?(-real|-virtual)?|gfx[\w:+-]+")

@@ -126,8 +126,6 @@ class Trace:
     """The packages that CMake or meson must find."""
     imports: dict[str, tuple[Location, bool]] = field(default_factory=dict)
     """The modules that it imports from other packages."""
-    old_cmake_policy: Location | None = None
-    """A place that asks for the behaviour of a CMake so old that CMake 4 refuses it."""
     setup_arguments: dict[str, list[str]] = field(default_factory=dict)
     """The requirements that are passed to `setup()`, by keyword."""
     downloads: dict[str, NeededDownload] = field(default_factory=dict)
