@@ -199,3 +199,9 @@ def tool(name, *args, cell_id=CU130, **options):
     """Run a program of a real toolchain."""
     variables = toolchain(cell_id).variables()
     return run(name, *args, env=variables, **options)
+
+
+def without_shim(workspace, cell, run_python):
+    """With no toolchain there is no compiler to stand in front of, and so no call to record."""
+    workspace.call_record.touch()
+    return workspace

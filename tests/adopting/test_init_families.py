@@ -602,3 +602,17 @@ def test_nothing_of_the_project_is_run(init, tmp_path):
     """
     init(torch_project(body))
     assert not (tmp_path / "mark").exists()
+
+
+@pytest.mark.parametrize("arguments", [[], ["--cuda=13.0"]])
+def test_pytorch_is_one_that_accepts_the_projects_cxx(init, arguments):
+    assert (
+        str(init(torch_project("flags += ['-std=c++17']"), *arguments).of("cuda").torch) == "2.13"
+    )
+    follows = "flags += ['-std=c++20' if torch.__version__ >= '2.14' else '-std=c++17']"
+    assert str(init(torch_project(follows), *arguments).of("cuda").torch) == "2.14"
+
+
+def test_cmakes_cxx_standard_counts_too(init):
+    script = CUDA_LIBRARY.format("set(CMAKE_CXX_STANDARD 17)\nfind_package(Torch REQUIRED)")
+    assert str(init(cmake_project(script)).of("cuda").torch) == "2.13"

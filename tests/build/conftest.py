@@ -22,7 +22,7 @@ from gpuwheel.toolchains.model import LoadPins
 from gpuwheel.toolchains.toolchain import Toolchain
 from gpuwheel.wheelhouse.records import LoadStatus, RecordedLoad
 from handmade import fatbin, library
-from helpers import ROOT, own_cache
+from helpers import ROOT, own_cache, without_shim
 
 TAG = "py3-none-manylinux_2_28_x86_64"
 
@@ -81,12 +81,6 @@ class FakeCompiler:
         workspace.output.mkdir()
         with tarfile.open(workspace.output / "tiny-0.3.tar.gz", "w:gz") as archive:
             archive.addfile(tarfile.TarInfo("tiny-0.3/PKG-INFO"), io.BytesIO())
-
-
-def without_shim(workspace, cell, run_python):
-    """With no toolchain there is no compiler to stand in front of, and so no call to record."""
-    workspace.call_record.touch()
-    return workspace
 
 
 @pytest.fixture

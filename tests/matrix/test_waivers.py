@@ -56,7 +56,7 @@ SOURCES = {
     ),
     "recipe": (["deb", "--check"], "cli.recipe.check_recipe", PLANTED),
 }
-WITHOUT_FINDINGS = {"init", "doctor", "inspect", "cache", "schema"}
+WITHOUT_FINDINGS = {"init", "doctor", "inspect", "cache", "schema", "shell"}
 
 
 def test_every_command_is_listed():

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuwheel.build import finishing
+from gpuwheel.build import finishing, steps
 from gpuwheel.build.loading import step
 from gpuwheel.build.loading.run import LoadOutcome
 from gpuwheel.build.local import LocalEngine
@@ -30,7 +30,7 @@ from gpuwheel.toolchains.model import LoadPins, LockedToolchain
 from gpuwheel.toolchains.toolchain import Toolchain
 from gpuwheel.wheelhouse.records import LoadStatus, RecordedLoad
 from handmade import fatbin, library
-from helpers import Result, git
+from helpers import Result, git, without_shim
 
 from .specification import CUDA
 
@@ -179,6 +179,7 @@ def use_fake_toolchain(monkeypatch):
     """Have `lock` and `build` download nothing, install nothing and compile in no time."""
     monkeypatch.setattr(locking, "resolve", _resolve)
     monkeypatch.setattr(Toolchain, "install", lambda *args: None)
+    monkeypatch.setattr(steps, "with_shim", without_shim)
     monkeypatch.setattr(finishing, "set_rpaths", lambda *args: None)
     monkeypatch.setattr(LocalEngine, "build_wheel", _build_wheel)
     monkeypatch.setattr(LocalEngine, "build_sdist", _build_sdist)

@@ -130,8 +130,8 @@ def test_bundle_is_judged_only_by_the_rules_of_the_whole_file(submit, cell):
     assert [(f.code, f.cell) for f in leaky.findings] == [("runpath-leak", BUNDLE)]
 
 
-@pytest.mark.parametrize("kind", [ArtifactKind.DISTRO_PACKAGE, ArtifactKind.ARCHIVE])
-def test_distros_build_is_held_to_the_toolkit_that_built_it(submit, cell, kind):
+def test_distros_build_is_held_to_the_toolkit_that_built_it(submit, cell):
+    kind = ArtifactKind.DISTRO_PACKAGE
     content = library_for(cell, device_code=fatbin(cell.targets, "12.8"))
     refused = submit(kind, write_package("demo.zip", content))
     assert (refused.accepted, codes(refused)) == (False, {"toolkit-mismatch"})

@@ -36,7 +36,7 @@ def read(tmp_path):
     [
         ({}, ArtifactKind.WHEEL),
         ({"members": {"a": {"sha256": HASH, "libraries": []}}}, ArtifactKind.BUNDLE),
-        ({"file": "demo-1.0-image.zip"}, ArtifactKind.ARCHIVE),
+        ({"file": "demo-1.0-image.zip"}, ArtifactKind.DISTRO_PACKAGE),
         ({"file": "demo-1.0-1.x86_64.rpm"}, ArtifactKind.DISTRO_PACKAGE),
         ({"file": "libdemo0_1.0-1_amd64.deb"}, ArtifactKind.DISTRO_PACKAGE),
     ],

@@ -45,6 +45,8 @@ class PytorchRelease:
     """The toolkit versions that it is built with, by back end."""
     pypi_cuda: Version
     """The CUDA version of its Linux wheel on PyPI."""
+    oldest_cxx: int
+    """The oldest C++ standard that its headers accept, as in 17."""
 
     def nearest_build(self, backend: str, toolkit: Version) -> Version | None:
         """Return the toolkit version of the build that suits an extension best.
@@ -91,6 +93,7 @@ def releases() -> dict[Version, PytorchRelease]:
                 "rocm": [Version(row["rocm"])],
             },
             pypi_cuda=Version(row["pypi"]),
+            oldest_cxx=row.get("cxx", 17),
         )
     return known
 

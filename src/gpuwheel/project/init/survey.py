@@ -76,6 +76,9 @@ def survey_project(top: Path, options: InitOptions, remarks: Remarks) -> Survey:
     names_torch = any(trace.uses_torch for trace in traces) or declared.builds_with("torch")
     has_torch_axis = compiles and names_torch and not tracer.is_archive
     releases = _torch_releases(declared, options, remarks) if has_torch_axis else []
+    if not options.torch:
+        scenario = next(iter(found.values())).scenario
+        releases = _accepting_its_cxx(releases, tracer, scenario, remarks)
     chosen_torch = [tuple(options.torch)]
     for name, each in gpu_builds.items():
         pairs = _choose_versions(tracer, each, declared, releases, options, remarks)
@@ -123,6 +126,24 @@ def _torch_releases(
             f"The project requires torch{declared.bounds_on('torch')}, and gpuwheel knows no such "
             "release. Set `cuda` to the version that this PyTorch is built with."
         )
+    return releases
+
+
+def _accepting_its_cxx(
+    releases: list[pytorch.PytorchRelease], tracer: Tracer, scenario: Scenario, remarks: Remarks
+) -> list[pytorch.PytorchRelease]:
+    """Leave out the newest releases if their headers refuse the C++ that the project asks for."""
+    standard = 0
+    where = None
+    for index, release in enumerate(releases):
+        named = tracer.trace(replace(scenario, torch=release.version)).cxx_standards
+        if not named or max(named) >= release.oldest_cxx:
+            if index:
+                message = f"The project asks for C++{standard}, which PyTorch refuses after"
+                remarks.guessed(f"{message} {release.version}.", where)
+            return releases[index:]
+        standard = max(named)
+        where = named[standard]
     return releases
 
 

@@ -255,6 +255,8 @@ class _CmakeReader:
                 value.removeprefix(variables.local.get(name, "")) if command == "list" else value
             )
             variables.set(name, value)
+            if name in ("CMAKE_CXX_STANDARD", "CMAKE_CUDA_STANDARD"):
+                added = f"-std=c++{value}"
             self._effects.note_value(added)
 
     def _dependent_option(

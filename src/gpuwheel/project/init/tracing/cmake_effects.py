@@ -90,6 +90,7 @@ class CmakeEffects:
 
     def note_value(self, value: str) -> None:
         """Look for the compiler's flags in a variable's new value."""
+        self._trace.note_cxx_standard(value, self._where)
         if not re.search(r"arch[= ;]|code[= ;]|architecture[= ;]|amdgpu", value):
             return
         words = re.sub(r"\$<[^;]*>:|[;>]", " ", value)

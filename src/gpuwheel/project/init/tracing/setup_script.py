@@ -231,6 +231,7 @@ class _ScriptReader(Evaluator):
         if "\n" in text:
             return
         trace.targets.read_flags(text, self.where)
+        trace.note_cxx_standard(text, self.where)
         trace.note_path(trace.project, text)
         if not trace.uses_torch:
             for backend, word in (("cuda", _CUDA_WORD), ("rocm", _HIP_WORD)):

@@ -120,6 +120,8 @@ class Trace:
     uses_torch: bool = False
     torch_extensions: set[Location] = field(default_factory=set)
     """The places that make one of PyTorch's GPU extensions."""
+    cxx_standards: dict[int, Location] = field(default_factory=dict)
+    """The C++ standards that it asks for, as in 17."""
     linked: dict[str, bool] = field(default_factory=dict)
     """The libraries that it links, in lower case, as in "cublas"."""
     packages: dict[str, tuple[Location, bool]] = field(default_factory=dict)
@@ -142,6 +144,10 @@ class Trace:
     def note_gpu(self, backend: str, where: Location, *, certain: bool) -> None:
         signs = self.gpu_signs.setdefault(backend, {})
         signs[where] = certain or signs.get(where, False)
+
+    def note_cxx_standard(self, flags: str, where: Location) -> None:
+        for number in re.findall(r"-std[= ](?:c|gnu)\+\+([12][0-9])\b", flags):
+            self.cxx_standards.setdefault(int(number), where)
 
     def note_link(self, library: str, *, certain: bool) -> None:
         name = re.sub(r"^.*::|^-l|^lib|_static\w*$|\.(so|a)\b.*", "", library.lower())
