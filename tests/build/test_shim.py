@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from gpuwheel.backends.cuda import device_flags
+from gpuwheel.binaries.artifact import read_artifact
 from gpuwheel.build.pretended_gpus import hook_main
 from gpuwheel.build.shim.calls import CompilerCall, read_calls, watching
 from gpuwheel.build.shim.inside.commands import CompilerCommand
@@ -252,3 +253,16 @@ def test_setuptools_compiles_feed_the_cache(tiny, write_matrix, build, cache):
     (tiny / "README").write_text("A change that no compiler reads.")
     (second,) = build("--no-sdist").cells.values()
     assert [(cell["compiled"], cell["reused"]) for cell in (first, second)] == [(1, 0), (0, 1)]
+
+
+@pytest.mark.toolchain
+def test_cxx_extension_of_setuptools_needs_no_new_libstdcxx(tiny, write_matrix, build):
+    write_matrix("[[build]]\ncpu = true\n", tiny)
+    source = '#include <iostream>\nvoid greet() { std::cout << "hello"; }\n'
+    (tiny / "greet.cpp").write_text(source)
+    replace_in(tiny / "setup.py", '["tiny.c"]', '["tiny.c", "greet.cpp"]')
+    result = build("--no-sdist")
+    assert result.status == 0, result.text
+    (cell,) = result.cells.values()
+    (library,) = read_artifact(Path(cell["wheel"])).libraries
+    assert "libstdc++.so.6" not in library.needed

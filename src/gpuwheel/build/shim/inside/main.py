@@ -51,7 +51,8 @@ def main(program: str, *given: str) -> None:
         link_flags = settings["link_flags"]
         if flags and name == flags.COMPILER:
             link_flags = flags.spell_link_flags(link_flags)
-        arguments = [*(flag for flag in link_flags if flag not in arguments), *arguments]
+        # They go first, since Python's own flags name a directory with the shared libstdc++.
+        arguments = [*link_flags, *arguments]
     _record(settings["record"], call | {"arguments": [compiler, *arguments]})
 
     os.environ[INSIDE_VARIABLE] = "1"
