@@ -241,3 +241,14 @@ def test_conda_package_is_locked_found_and_bundled(start, build):
     assert "/libdeflate-" in (project / "gpuwheel.lock").read_text()
     with tarfile.open(built.cell["wheel"]) as archive:
         assert "doubler-2.1.0/lib/libdeflate.so.0" in archive.getnames()
+
+
+@pytest.mark.engine
+def test_cmake_from_pypi_runs_in_a_container(start, build):
+    project = start("saxpy", CUDA_CELL)
+    replace_in(
+        project / "pyproject.toml", '"scikit-build-core"]', '"scikit-build-core", "cmake<4"]'
+    )
+    built = build("--no-sdist", engine="docker")
+    assert built.status == 0, built.text
+    assert "CMake 3." in Path(built.cell["log"]).read_text()

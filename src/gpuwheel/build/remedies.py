@@ -25,7 +25,7 @@ _MISSING_HEADER = re.compile(
 )
 _MISSING_LIBRARY = re.compile(r"(?:cannot find|unable to find library) -l([\w+-]+)|CUDA::(\w+)")
 _MISSING_PACKAGE = re.compile(
-    r"""Could (?:NOT|not) find (?:a package configuration file provided by )?"?([\w+-]+)"""
+    r"""Could (?:NOT find|not find a package configuration file provided by) "?([\w+-]+)"""
     r"""|Dependency (?:lookup for )?"?([\w+-]+)"? (?:not found|with method)"""
 )
 _MISSING_PATH = re.compile(

@@ -143,6 +143,9 @@ class ToolchainProvider(ABC):
                 "usr/lib": "/lib64",
                 "usr/lib64": "/lib64",
                 "lib64/libgcc_s.so.1": f"{tools}/lib/libgcc_s.so.1",  # sccache needs it.
+                # A program from PyPI, such as its CMake, counts on these as on glibc.
+                "lib64/libstdc++.so.6": f"{tools}/lib/libstdc++.so.6",
+                "lib64/libz.so.1": f"{tools}/lib/libz.so.1",
             },
             lib64=tree.on_disk(tree.sysroot / "lib64"),
         )
