@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import pytest
 
 from gpuwheel.matrix.load import load_matrix
+from gpuwheel.toolchains import debian
+from helpers import PROJECTS
 
 COMMON = "sm_75 sm_80 sm_86 sm_89 sm_90 sm_100 sm_120 compute_120"
 KERNEL = "__global__ void fill(float *x) { *x = 1; }"
@@ -616,3 +618,22 @@ def test_pytorch_is_one_that_accepts_the_projects_cxx(init, arguments):
 def test_cmakes_cxx_standard_counts_too(init):
     script = CUDA_LIBRARY.format("set(CMAKE_CXX_STANDARD 17)\nfind_package(Torch REQUIRED)")
     assert str(init(cmake_project(script)).of("cuda").torch) == "2.13"
+
+
+def test_pytorch_is_one_that_allows_the_projects_setuptools(init):
+    requires = '[build-system]\nrequires = ["setuptools>=62,<75"]\n'
+    assert str(init(torch_project(**{"pyproject.toml": requires})).of("cuda").torch) == "2.12"
+
+
+@pytest.mark.parametrize(
+    ("has_mirror", "has_engine", "toolchains"),
+    [(True, True, ["debian:sid"]), (False, True, ["image"]), (False, False, [])],
+)
+def test_rocm_cell_is_one_that_this_machine_can_lock(
+    init, monkeypatch, has_mirror, has_engine, toolchains
+):
+    monkeypatch.setattr(debian, "lacks_mirror", lambda: None if has_mirror else "a mirror")
+    monkeypatch.setattr("gpuwheel.cli.init.ENGINE_NAMES", ["sh"] if has_engine else [])
+    names = ("CMakeLists.txt", "pyproject.toml", "fill.cu", "duo.c")
+    cells = init({name: (PROJECTS / "duo" / name).read_text() for name in names}).cells
+    assert [cell.keys["toolchain"] for cell in cells if cell.backend == "rocm"] == toolchains

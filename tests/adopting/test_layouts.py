@@ -252,3 +252,18 @@ def test_cmake_from_pypi_runs_in_a_container(start, build):
     built = build("--no-sdist", engine="docker")
     assert built.status == 0, built.text
     assert "CMake 3." in Path(built.cell["log"]).read_text()
+
+
+@pytest.mark.slow
+def test_every_part_of_the_toolkit_and_its_companions(start, gpuwheel):
+    start("doubler", CUDA_CELL.replace("13.0", "12.9") + "[project]\nlibraries = 'all nccl cudnn'")
+    headers = (
+        "cudaProfiler cudnn cufft cufile cupti nccl npp nvJitLink nvjpeg nvml nvtx3/nvToolsExt"
+    )
+    links = "-lcudnn -lcufft -lcupti -lnccl -lnvidia-ml"
+    script = (
+        f'for name in {headers}; do test -e "$CUDA_HOME/include/$name.h"; done\n'
+        f"echo 'int main() {{}}' >a.cu; nvcc a.cu -shared {links}\n"
+        'test -e "$CUDA_HOME/lib64/libnccl.so"'
+    )
+    assert gpuwheel("shell", "*", "--engine=local", "-c", script).status == 0

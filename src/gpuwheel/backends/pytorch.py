@@ -47,6 +47,8 @@ class PytorchRelease:
     """The CUDA version of its Linux wheel on PyPI."""
     oldest_cxx: int
     """The oldest C++ standard that its headers accept, as in 17."""
+    setuptools: str
+    """The versions of setuptools that it allows, as in "<82"."""
 
     def nearest_build(self, backend: str, toolkit: Version) -> Version | None:
         """Return the toolkit version of the build that suits an extension best.
@@ -94,6 +96,7 @@ def releases() -> dict[Version, PytorchRelease]:
             },
             pypi_cuda=Version(row["pypi"]),
             oldest_cxx=row.get("cxx", 17),
+            setuptools=row.get("setuptools", ""),
         )
     return known
 

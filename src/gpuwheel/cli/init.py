@@ -1,5 +1,7 @@
 """`gpuwheel init`: write a first matrix for a project."""
 
+import shutil
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -9,6 +11,8 @@ from gpuwheel.core.versions import Version
 from gpuwheel.matrix.load import load_matrix
 from gpuwheel.project.init.run import write_first_matrix
 from gpuwheel.project.init.versions import InitOptions
+from gpuwheel.runners.engines import ENGINE_NAMES
+from gpuwheel.toolchains import debian
 
 _VERSION_OPTIONS = {"--cuda": "CUDA", "--rocm": "ROCm", "--torch": "PyTorch"}
 
@@ -45,6 +49,7 @@ def run(args: Namespace, output: Output) -> int:
         cuda=[Version(text) for text in args.cuda],
         rocm=[Version(text) for text in args.rocm],
         torch=[Version(text) for text in args.torch],
+        rocm_toolchain=_lockable_rocm_toolchain(),
     )
     written = write_first_matrix(args.project, args.matrix, options, force=args.force)
     path = written.path
@@ -58,3 +63,10 @@ def run(args: Namespace, output: Output) -> int:
     output.findings(findings, wrap=True)
     output.say("Read it, then run `gpuwheel doctor` and `gpuwheel build`.")
     return output.conclude(findings, matrix=str(path), cells=cell_ids)
+
+
+def _lockable_rocm_toolchain() -> str | None:
+    """Choose a source of ROCm that this machine can lock, as `InitOptions` takes it."""
+    if sys.platform == "linux" and not debian.lacks_mirror():
+        return "debian:sid"
+    return "" if any(shutil.which(engine) for engine in ENGINE_NAMES) else None

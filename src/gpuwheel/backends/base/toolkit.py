@@ -109,6 +109,13 @@ class ToolkitSetup:
         """Map each directory of the vendor's layout, except bin, to its place in conda's prefix."""
         return {}
 
+    def conda_guests(self, arch: Arch) -> dict[str, str]:
+        """Map patterns for files that projects look for in the toolkit to their directory there.
+
+        They are of libraries that conda-forge keeps apart. All paths are in conda's prefix.
+        """
+        return {}
+
     def owns_conda_package(self, name: str) -> bool:
         """Say whether a conda package is part of the toolkit, so that its programs are too."""
         return False

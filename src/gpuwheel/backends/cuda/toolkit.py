@@ -91,6 +91,14 @@ print("nvcc:", first_match(r", V([0-9.]+)", version_text(os.environ.get("CUDACXX
             "extras/CUPTI/lib64": f"{target}/lib",
         }
 
+    def conda_guests(self, arch: Arch) -> dict[str, str]:
+        target = f"targets/{_TARGET_DIRECTORIES[arch]}"
+        guests = {}
+        for name in ("cudnn", "nccl"):
+            guests[f"include/{name}*"] = f"{target}/include"
+            guests[f"lib/lib{name}*"] = f"{target}/lib"
+        return guests
+
     def owns_conda_package(self, name: str) -> bool:
         return name.startswith("cuda-")
 

@@ -28,6 +28,8 @@ class BackendSurvey:
     route: TargetRoute = field(default_factory=TargetRoute)
     cells: dict[VersionPair, TargetChoice] = field(default_factory=dict)
     libraries: list[str] = field(default_factory=list)
+    toolchain: str = ""
+    """The `toolchain` of its cells, if that is not the default."""
     is_offered_only: bool = False
     """Whether its cells are written as a comment."""
 

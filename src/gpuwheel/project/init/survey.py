@@ -83,10 +83,16 @@ def survey_project(top: Path, options: InitOptions, remarks: Remarks) -> Survey:
     for name, each in gpu_builds.items():
         pairs = _choose_versions(tracer, each, declared, releases, options, remarks)
         chosen_torch.append(pairs[0].torch)
-        # PyTorch for ROCm is not on PyPI, so `lock` would fail for those who cannot get it.
-        each.is_offered_only = (
-            name == "rocm" and names_torch and not options.rocm and len(gpu_builds) > 1
-        )
+        if name == "rocm" and not options.rocm:
+            # PyTorch for ROCm is not on PyPI, so `lock` would fail for those who cannot get it.
+            cannot_be_locked = names_torch or options.rocm_toolchain is None
+            each.is_offered_only = cannot_be_locked and len(gpu_builds) > 1
+            each.toolchain = "" if names_torch else options.rocm_toolchain or ""
+            if each.toolchain:
+                remarks.guessed(
+                    "The ROCm cell uses Debian's ROCm, which this machine can lock without a "
+                    "registry. For wheels that suit AMD's own ROCm, remove its `toolchain`."
+                )
         _choose_targets(tracer, each, pairs, Remarks() if each.is_offered_only else remarks)
         each.libraries = used_libraries(name, each.trace, sources)
     chosen_torch += [(release.version,) for release in releases]

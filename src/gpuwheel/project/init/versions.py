@@ -16,6 +16,7 @@ DEFAULT_CUDA = (Version("12.8"), Version("13.0"))
 DEFAULT_ROCM = Version("6.4")
 _OTHER_CUDA = (Version("12.9"), Version("13.2"), Version("12.6"), Version("12.4"))
 _PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9")
+_MOST_MAJOR_VERSIONS = 200
 # As in nvidia-nccl-cu12 and cupy-cuda12x.
 _NAMES_CUDA_MAJOR = re.compile(r"(?i)[-_]cu(?:da)?(1[1-9])x?$")
 
@@ -27,6 +28,8 @@ class InitOptions:
     cuda: Sequence[Version]
     rocm: Sequence[Version]
     torch: Sequence[Version]
+    rocm_toolchain: str | None = ""
+    """The `toolchain` with which this machine can lock a ROCm cell: "" for the default, or None."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,17 @@ def torch_releases(declared: DeclaredNeeds) -> list[pytorch.PytorchRelease]:
         release
         for release in releases
         if allows(declared.bounds_on("torch"), release.version)
+        and _overlap(declared.bounds_on("setuptools"), release.setuptools)
         and any(not release.conflict("linux", "cpu", None, each) for each in _pythons(declared))
     ]
+
+
+def _overlap(bounds: SpecifierSet, other: str) -> bool:
+    """Say whether a version lies within both bounds. Those that they name are worth trying."""
+    both = bounds & other
+    candidates = [bound.version.removesuffix(".*") for bound in both]
+    candidates += [f"{major}.0.1" for major in range(_MOST_MAJOR_VERSIONS)]
+    return any(candidate in both for candidate in candidates)
 
 
 def torch_for(

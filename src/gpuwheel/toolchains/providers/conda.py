@@ -125,6 +125,12 @@ class CondaProvider(CondaHostCompilers):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(os.path.relpath(prefix / path_in_prefix, link.parent))
 
+        for pattern, directory in toolkit.conda_guests(tree.request.arch).items():
+            for path in prefix.glob(pattern):
+                link = prefix / directory / path.name
+                if not link.exists():
+                    link.symlink_to(os.path.relpath(path, link.parent))
+
         compiler = f"bin/{toolkit.compiler_name}"
         other_ways = [prefix / path for path in toolkit.conda_compiler_links(tree.request.arch)]
         for path in (home / compiler, *other_ways):
