@@ -617,7 +617,8 @@ def test_pytorch_is_one_that_accepts_the_projects_cxx(init, arguments):
 
 def test_cmakes_cxx_standard_counts_too(init):
     script = CUDA_LIBRARY.format("set(CMAKE_CXX_STANDARD 17)\nfind_package(Torch REQUIRED)")
-    assert str(init(cmake_project(script)).of("cuda").torch) == "2.13"
+    cell = init(cmake_project(script)).of("cuda")
+    assert (str(cell.torch), cell.settings.libraries) == ("2.13", ("rtc",))
 
 
 def test_pytorch_is_one_that_allows_the_projects_setuptools(init):

@@ -136,7 +136,7 @@ def test_downloads_while_configuring(start, build, tmp_path, monkeypatch, engine
         assert failed.status == 1
         return failed.cell["remedy"] or failed.text
 
-    assert "downloads https://127.0.0.1:1/bias.cmake" in remedy()
+    assert "Pin https://127.0.0.1:1/bias.cmake under [project.downloads." in remedy()
     pin("bias", "bias.cmake")
     assert "[project.downloads.factor]" in remedy()
     pin("factor", "factor-1.tar.gz")

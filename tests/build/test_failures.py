@@ -38,6 +38,7 @@ def remedy(tiny, write_matrix, build, fake_compiler):
         (f"/bin/ld: cannot find -lcublas_static: {NO_FILE}", '"libcublas-static" to `conda`'),
         ("CMake Error at a.txt:3 (message): Could NOT find Nccl (missing: NCCL_LIBRARY)", '"nccl"'),
         ("CMake Error at a.txt:3 (message): Could NOT find Boost (missing: DIR)", "`conda`"),
+        ("CMake Error: These variables are set to NOTFOUND: CUDA_nvrtc_LIBRARY", '"rtc"'),
         (f"a.c:1:10: fatal error: fftw3.h: {NO_FILE}", "has no fftw3.h"),
         ("ModuleNotFoundError: No module named 'yaml'", '"pyyaml", to `build-requires`'),
         ("ModuleNotFoundError: No module named 'torch'", "`torch = "),

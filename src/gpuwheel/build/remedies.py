@@ -23,7 +23,9 @@ _MISSING_HEADER = re.compile(
     r"fatal error: '?([^\s:']+)'?(?:: No such| file not found)"
     r'|cannot open (?:source|include) file:? ["\']([^"\']+)'
 )
-_MISSING_LIBRARY = re.compile(r"(?:cannot find|unable to find library) -l([\w+-]+)|CUDA::(\w+)")
+_MISSING_LIBRARY = re.compile(
+    r"(?:cannot find|unable to find library) -l([\w+-]+)|CUDA::(\w+)|\bCUDA_(\w+)_LIBRARY\b"
+)
 _MISSING_PACKAGE = re.compile(
     r"""Could (?:NOT find|not find a package configuration file provided by) "?([\w+-]+)"""
     r"""|Dependency (?:lookup for )?"?([\w+-]+)"? (?:not found|with method)"""
@@ -71,6 +73,7 @@ def find_remedy(build: CellBuild, cause: str) -> str:
         _for_file_outside_the_copy,
         _for_empty_submodule,
         _for_download,
+        _for_silent_download,
         _for_known_message,
         _for_missing_package,
         _for_newer_requirement,
@@ -201,16 +204,32 @@ def _wanted_url(failure: Failure) -> str:
             nearest = sorted(range(len(lines)), key=lambda other: abs(other - index))[:200]
             urls = (match[0] for other in nearest if (match := _URL.search(lines[other])))
             return next(urls, "a file").rstrip("/")
+    return ""
 
-    # CMake's file(DOWNLOAD) fails in silence, and leaves the error to whatever needs the file.
-    place = re.match(r"CMake Error at (\S+):(\d+)", failure.cause)
-    script = failure.project / place[1] if place else None
-    if not place or not script or not script.is_file():
+
+def _for_silent_download(failure: Failure) -> str:
+    """Name the downloads that `init` finds, if CMake misses what one of them would have brought.
+
+    file(DOWNLOAD) fails in silence, and leaves an empty file.
+    """
+    if not re.match(r"CMake Error.*(Unknown CMake command|extract|could not find)", failure.cause):
         return ""
-    before = script.read_text("utf-8", errors="replace").splitlines()[: int(place[2])]
-    urls_before = re.findall(r'(?i:file)\s*\(\s*DOWNLOAD\s+"?([^\s"]+)', "\n".join(before))
-    pinned = {download.url for download in failure.build.cell.settings.downloads.values()}
-    return next((url for url in urls_before if url not in pinned), "")
+    from gpuwheel.project.init.run import foreseen_downloads  # Few builds need all of `init`.
+
+    cell = failure.build.cell
+    pinned = cell.settings.downloads
+    urls = {download.url for download in pinned.values()}
+    tables = [
+        f"{download.url} under [project.downloads.{download.name}]"
+        for download in foreseen_downloads(failure.project)
+        if download.url and download.url not in urls and download.name not in pinned
+    ]
+    if not tables:
+        return ""
+    return (
+        f"The project downloads while it configures, and has no network. Pin {first_few(tables)}, "
+        "each with that `url` and its `sha256`."
+    )
 
 
 def _for_known_message(failure: Failure) -> str:

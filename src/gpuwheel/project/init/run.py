@@ -10,6 +10,7 @@ from gpuwheel.matrix.load import find_matrix
 from gpuwheel.project.init.remarks import Remarks
 from gpuwheel.project.init.render import render_matrix
 from gpuwheel.project.init.survey import survey_project
+from gpuwheel.project.init.tracing.trace import NeededDownload
 from gpuwheel.project.init.versions import InitOptions
 
 
@@ -40,3 +41,11 @@ def write_first_matrix(
     survey = survey_project(project.resolve(), options, remarks)
     write_text(path, render_matrix(survey, path.resolve().parent))
     return FirstMatrix(path, remarks.findings)
+
+
+def foreseen_downloads(project: Path) -> list[NeededDownload]:
+    """Return what a build of the project seems to download, or nothing if that cannot be read."""
+    try:
+        return survey_project(project, InitOptions(cuda=(), rocm=(), torch=()), Remarks()).downloads
+    except InputError:
+        return []

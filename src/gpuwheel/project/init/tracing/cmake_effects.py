@@ -167,6 +167,8 @@ class CmakeEffects:
             variables.set(f"{name.upper()}_FOUND", "TRUE")
         if name == "Torch":
             self._trace.uses_torch = True
+            if self._scenario.backend == "cuda":
+                self._trace.note_link("nvrtc", certain=True)  # PyTorch's CMake package links it.
             listed = variables.local.get("TORCH_CUDA_ARCH_LIST")
             if listed:
                 variables.cache["TORCH_CUDA_ARCH_LIST"] = listed
