@@ -638,3 +638,11 @@ def test_rocm_cell_is_one_that_this_machine_can_lock(
     names = ("CMakeLists.txt", "pyproject.toml", "fill.cu", "duo.c")
     cells = init({name: (PROJECTS / "duo" / name).read_text() for name in names}).cells
     assert [cell.keys["toolchain"] for cell in cells if cell.backend == "rocm"] == toolchains
+
+
+def test_shared_nccl_is_chosen_in_the_projects_find_module(init):
+    module = {"cmake/FindNCCL.cmake": "if(DEMO_SHARED_NCCL)\nset(name nccl)\nendif()\n"}
+    settings = init(
+        cmake_project(CUDA_LIBRARY.format("find_package(NCCL REQUIRED)"), **module)
+    ).settings
+    assert (settings.libraries, settings.cmake) == (("nccl",), {"DEMO_SHARED_NCCL": "ON"})

@@ -63,6 +63,12 @@ def test_mistake_in_the_source_gets_no_remedy(remedy, line):
     assert remedy(line) is None
 
 
+def test_requirement_that_has_outgrown_the_source_is_named(remedy, tiny):
+    (tiny / "pyproject.toml").write_text("[build-system]\nrequires = ['packaging>=20']\n")
+    (tiny / "a.cpp").write_text("#include <packaging/core.h>\n")
+    assert '"packaging<21"' in remedy("a.cpp:3:1: error: 'traits' is not a template")
+
+
 def test_file_that_git_ignores_is_named(remedy, tiny):
     (tiny / ".gitignore").write_text("made.h\n")
     (tiny / "made.h").touch()

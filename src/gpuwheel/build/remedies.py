@@ -5,11 +5,15 @@ A wrong remedy costs the reader more than none, so a cause that is not recognise
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from gpuwheel import backends
 from gpuwheel.build.context import CellBuild
@@ -109,7 +113,12 @@ def _for_toolkit_part(failure: Failure) -> str:
     if "_static" in linked and static_package and static_package not in cell.settings.conda:
         return f'Add "{static_package}" to `conda` under [project].'
     if library in cell.build_libraries:
-        return ""
+        if header or static_package:
+            return ""
+        return (
+            f"The toolchain has {library} only as a shared library. If the project looks for the "
+            "static one, turn on its option for the shared one under [project.cmake]."
+        )
     # Naming any library drops the default one, so the remedy gives the whole list.
     names = ", ".join(f'"{name}"' for name in sorted({*cell.settings.libraries, library}))
     return f"Set `libraries = [{names}]` under [project]."
@@ -269,20 +278,25 @@ def _for_newer_requirement(failure: Failure) -> str:
         if source.is_file():
             text = source.read_text("utf-8", errors="replace")
     toolchain = failure.build.toolchain
-    requirements = [Requirement(text) for text in toolchain.request.requirements]
-    bounded = {
-        requirement.name.lower()
-        for requirement in requirements
-        if any(bound.operator in ("<", "<=", "==", "~=") for bound in requirement.specifier)
-    }
+    bounds: defaultdict[str, SpecifierSet] = defaultdict(SpecifierSet)
+    for requirement in map(Requirement, toolchain.request.requirements):
+        bounds[canonicalize_name(requirement.name)] &= requirement.specifier
+
     for pin in dict.fromkeys(map(pin_of, toolchain.locked.pypi)):
         name, _, version = pin.partition("==")
-        if name not in bounded and re.search(
-            rf'(include\s*[<"]|/include/){re.escape(name)}/', text
-        ):
-            return (
-                f"If this code has built before, it may be older than {name} {version}. Add a "
-                f'bound such as "{name}<{version.partition(".")[0]}" to `build-requires` under '
-                "[project]."
-            )
+        word = re.escape(name)
+        is_used = re.search(
+            rf'(include\s*[<"]|/include/){word}/|namespace {word}\b|\b{word}::', text
+        )
+        if not is_used or any(bound.operator not in (">", ">=", "!=") for bound in bounds[name]):
+            continue
+        # The major version that the project asks for at least is the one that it was written for.
+        majors = [
+            Version(bound.version).major + 1 for bound in bounds[name] if ">" in bound.operator
+        ]
+        limit = min([*majors, Version(version).major])
+        return (
+            f"If this code has built before, it may be older than {name} {version}. Add a bound "
+            f'such as "{name}<{limit}" to `build-requires` under [project].'
+        )
     return ""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from gpuwheel.core.errors import Location
 from gpuwheel.project.init.remarks import Remarks
 from gpuwheel.project.init.tracing.build import Tracer
-from gpuwheel.project.init.tracing.trace import BuildInput, InputUse, Scenario, Trace
+from gpuwheel.project.init.tracing.trace import BuildInput, InputUse, Scenario, Trace, read_script
 
 # The words for each back end, the most telling first.
 _WORDS = {
@@ -29,6 +29,7 @@ _FORCES_BUILD = re.compile(
 )
 _OF_EXTRAS = re.compile(r"(?i)(^|_)(tests?|testing|examples?|samples?|bench\w*|docs?|demos?)(_|$)")
 _BUILDS_SHARED = re.compile(r"(?i)BUILD_SHARED(_LIBS?)?$|^[a-z0-9]+_SHARED(_LIBS?)?$")
+_ONLY_SHARED = {"cudnn", "nccl"}
 _OPPOSITES = {"1": "0", "true": "false", "on": "off", "yes": "no", "y": "n", "enabled": "disabled"}
 _MOST_CANDIDATES = 12
 
@@ -169,6 +170,34 @@ def find_fixed_settings(
         else:
             continue
         remarks.guessed(f"{key.name} is set to {settings[key]}, {reason}.", use.where)
+    return settings | _shared_linking(baseline, remarks)
+
+
+def _shared_linking(trace: Trace, remarks: Remarks) -> dict[BuildInput, str]:
+    """Set the CMake options that choose the shared cuDNN or NCCL, since no static one is offered.
+
+    Such an option often stands only in the project's module for finding the library.
+    """
+    settings = {}
+    for library in sorted(_ONLY_SHARED.intersection(trace.linked)):
+        modules = trace.project.rglob("Find*.cmake")
+        paths = {
+            *trace.scripts,
+            *(path for path in modules if path.stem.lower() == f"find{library}"),
+        }
+        for path in sorted(paths):
+            text = read_script(path, Trace(trace.project))
+            for name in re.findall(r"(?i)\b(?:if|option)\s*\(\s*(?:NOT\s+)?(\w+)", text):
+                words = set(name.lower().split("_"))
+                key = BuildInput("cmake", name)
+                if (
+                    library in words
+                    and words & {"shared", "dynamic", "static"}
+                    and key not in settings
+                ):
+                    settings[key] = "OFF" if "static" in words else "ON"
+                    reason = f"since the toolchain has {library} only as a shared library"
+                    remarks.guessed(f"{name} is set to {settings[key]}, {reason}.", Location(path))
     return settings
 
 
