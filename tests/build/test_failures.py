@@ -2,6 +2,7 @@
 
 import os
 import pty
+import select
 import subprocess
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def test_mistake_in_the_source_gets_no_remedy(remedy, line):
 def test_requirement_that_has_outgrown_the_source_is_named(remedy, tiny):
     (tiny / "pyproject.toml").write_text("[build-system]\nrequires = ['packaging>=20']\n")
     (tiny / "a.cpp").write_text("#include <packaging/core.h>\n")
-    assert '"packaging<21"' in remedy("a.cpp:3:1: error: 'traits' is not a template")
+    assert "upper bound on packaging" in remedy("a.cpp:3:1: error: 'traits' is not a template")
 
 
 def test_file_that_git_ignores_is_named(remedy, tiny):
@@ -116,6 +117,7 @@ def test_shell_at_a_terminal(tiny, write_matrix, engine):
         os.close(theirs)
         shown = b""
         while f"({CPU}) ".encode() not in shown:
+            assert select.select([ours], [], [], 120)[0], shown
             shown += os.read(ours, 4096)
         os.write(ours, b"test -t 0 && exit 5\n")
     os.close(ours)

@@ -46,6 +46,7 @@ CUDA_CELL = "[[build]]\ncuda = '13.0'\ntargets = '8.0;9.0+PTX'\n"
         ("/project", "-x cu -c -", True),
         ("/project", "-x c++ -c /dev/null", True),
         ("/project", "-c /tmp/tmpa1/test.cu", True),
+        ("/project", "-c try.cu -o /dev/null", True),
         ("/project", "-c conftest.c", True),
         ("/build", "--run detect.cu", True),
         ("/build/CMakeFiles/4.1.0/CompilerIdCUDA", "--keep CMakeCUDACompilerId.cu", True),

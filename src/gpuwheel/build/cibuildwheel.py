@@ -249,6 +249,8 @@ def _run_cibuildwheel(
     config = workspace.directory / "cibuildwheel.toml"
     document = {"tool": {"cibuildwheel": {**settings, **_OFFLINE_SETTINGS}}}
     config.write_text(tomli_w.dumps(document), "utf-8")
+    # Otherwise it looks for this in setup.py, which it can read only as UTF-8.
+    env = {**env, "CIBW_PROJECT_REQUIRES_PYTHON": ">=3"}
     command = [sys.executable, "-P", "-m", "cibuildwheel", f"--config-file={config}"]
     command += [f"--only={identifier}", f"--output-dir={workspace.output}"]
     command.append(str(workspace.working_directory.resolve()))

@@ -13,7 +13,6 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from gpuwheel import backends
 from gpuwheel.build.context import CellBuild
@@ -290,13 +289,8 @@ def _for_newer_requirement(failure: Failure) -> str:
         )
         if not is_used or any(bound.operator not in (">", ">=", "!=") for bound in bounds[name]):
             continue
-        # The major version that the project asks for at least is the one that it was written for.
-        majors = [
-            Version(bound.version).major + 1 for bound in bounds[name] if ">" in bound.operator
-        ]
-        limit = min([*majors, Version(version).major])
         return (
-            f"If this code has built before, it may be older than {name} {version}. Add a bound "
-            f'such as "{name}<{limit}" to `build-requires` under [project].'
+            f"If this code has built before, it may be older than {name} {version}. Add an upper "
+            f"bound on {name} to `build-requires` under [project], at the release of its time."
         )
     return ""

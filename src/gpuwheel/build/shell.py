@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import shlex
-from dataclasses import replace
 
 from gpuwheel.build import steps
 from gpuwheel.build.aftermath import kept_directory, restore_trees
@@ -64,9 +63,7 @@ def run_shell(
         else:
             for text in _what_a_build_runs(build, workspace):
                 progress.step(cell.id, f"a build runs: {text}")
-            command = build.toolchain.interactive_shell()
-            variables = {"PS1": rf"({cell.id}) \w \$ ", "TERM": "xterm"}
-            workspace = replace(workspace, variables=variables | dict(workspace.variables))
+            command = build.toolchain.interactive_shell(cell.id)
         with build.engine.open_shell(workspace, command, terminal=terminal) as line:
             return process.interact(line.command, cwd=line.cwd, env=line.env)
 

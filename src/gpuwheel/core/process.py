@@ -145,14 +145,13 @@ def interact(command: Command, *, cwd: Path | None, env: Mapping[str, str]) -> i
     """Run a program with gpuwheel's own input and output, and return its exit status."""
     _log_start(command, cwd)
     with _spawn(command, cwd=cwd, env=env) as child:
-        while True:
-            # At a terminal the interrupt is the program's, which has got it too.
-            try:
-                return child.wait()
-            except KeyboardInterrupt:
-                if not sys.stdin.isatty():
-                    child.terminate()
-                    raise
+        # Ctrl-C is meant for the program, which gets it too.
+        callers_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            return child.wait()
+        finally:
+            signal.signal(signal.SIGINT, callers_handler)
+            child.kill()
 
 
 @contextlib.contextmanager

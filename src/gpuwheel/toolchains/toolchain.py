@@ -98,11 +98,13 @@ class Toolchain(ToolchainTree):
             return windows_host.batch_command(script, scratch)
         return [self.prefix / "bin/bash", "-ec", script]
 
-    def interactive_shell(self) -> Command:
+    def interactive_shell(self, title: str) -> Command:
         """Return the command for a shell to type into, which reads none of the user's files."""
         if self.request.on_windows_host:
-            return ["cmd", "/d"]
-        return [self.prefix / "bin/bash", "--norc"]
+            return ["cmd", "/d", "/k", f"prompt ({title}) $p$g"]
+        # These are not among the build's variables, since any script on the way would drop PS1.
+        variables = [rf"PS1=({title}) \w \$ ", f"TERM={os.environ.get('TERM', 'xterm')}"]
+        return [self.prefix / "bin/env", *variables, self.prefix / "bin/bash", "--norc"]
 
     def image(self) -> ToolchainImage:
         """Return the makings of the image that gpuwheel builds for this toolchain."""

@@ -75,7 +75,7 @@ class CompilerCommand:
         """Say whether the build is only trying the compiler out, and will throw the result away."""
         if self.is_question or "--run" in self.options or "-run" in self.options:
             return True
-        if "-" in self.inputs or os.devnull in self.inputs:
+        if "-" in self.inputs or os.devnull in self.arguments:
             return True
         paths = [os.path.join(directory, name) for name in self.sources or self.inputs]
         if any(_PROBE_PATH.search(path.replace("\\", "/")) for path in [f"{directory}/", *paths]):
