@@ -16,7 +16,8 @@ def test_hip_compiles_get_the_cells_targets(tmp_path, monkeypatch, write_matrix,
     commands = [
         "cp fill.cu on_path.hip; hipcc -c on_path.hip",
         'cp fill.cu by_variable.hip; "$HIPCXX" --offload-arch=gfx906 -c by_variable.hip',
-        f"cp fill.cu under_root.hip; test -d {root}/include/hip; {root}/bin/hipcc -c under_root.hip",
+        f"cp fill.cu under_root.hip; {root}/bin/hipcc -c under_root.hip",
+        f"test -d {root}/include/hip",
     ]
     matrix = f"""
         [project]

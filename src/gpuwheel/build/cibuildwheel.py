@@ -4,10 +4,12 @@ cibuildwheel has no Python API, so each of them writes it a configuration file a
 """
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
+import tokenize
 import tomllib
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -249,9 +251,19 @@ def _run_cibuildwheel(
     config = workspace.directory / "cibuildwheel.toml"
     document = {"tool": {"cibuildwheel": {**settings, **_OFFLINE_SETTINGS}}}
     config.write_text(tomli_w.dumps(document), "utf-8")
-    # Otherwise it looks for this in setup.py, which it can read only as UTF-8.
-    env = {**env, "CIBW_PROJECT_REQUIRES_PYTHON": ">=3"}
+    _recode_setup_py(workspace.working_directory / "setup.py")
     command = [sys.executable, "-P", "-m", "cibuildwheel", f"--config-file={config}"]
     command += [f"--only={identifier}", f"--output-dir={workspace.output}"]
     command.append(str(workspace.working_directory.resolve()))
     process.stream(command, workspace.log, cwd=workspace.project, env=env, timeout=timeout)
+
+
+def _recode_setup_py(path: Path) -> None:
+    """Rewrite the copy's setup.py in UTF-8, the only encoding in which cibuildwheel can read it."""
+    try:
+        with tokenize.open(path) as file:
+            text = file.read()
+    except (OSError, SyntaxError, UnicodeDecodeError):
+        return  # There is none, or Python itself will say what is wrong with it.
+    if not file.encoding.startswith("utf-8"):
+        path.write_text(re.sub(r"coding[:=][ \t]*[-\w.]+", "coding: utf-8", text, count=1), "utf-8")
