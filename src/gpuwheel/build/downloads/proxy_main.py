@@ -131,9 +131,8 @@ class PinnedFileRequest(BaseHTTPRequestHandler):
 
 
 def main(port: str, openssl: str, refusals: str) -> None:
-    assert sys.platform == "linux"
     server = PinnedFiles(int(port), Path(__file__).parent, Path(openssl), Path(refusals))
-    if os.fork() == 0:
+    if sys.platform == "linux" and os.fork() == 0:
         # Whoever reads the build's output would wait for this process as long as it holds that.
         os.setsid()
         for descriptor in (0, 1, 2):

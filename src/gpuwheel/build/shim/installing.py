@@ -4,7 +4,6 @@ import json
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -111,7 +110,7 @@ def _write_launcher(workspace: Workspace, start: Path) -> Path:
     return workspace.container_path(script)
 
 
-def _launcher_variables(workspace: Workspace, launcher: list[str]) -> Mapping[str, str]:
+def _launcher_variables(workspace: Workspace, launcher: list[str]) -> dict[str, str]:
     """Make CMake and PyTorch use the shim even for a compiler that a project names by its path."""
     value = ";".join(launcher)
     variables = {f"CMAKE_{language}_COMPILER_LAUNCHER": value for language in _CMAKE_LANGUAGES}
