@@ -64,6 +64,16 @@ class Workspace:
         return self.directory / "shim"
 
     @property
+    def trampoline_directory(self) -> Path:
+        """Where the scripts are that stand for compilers, and that variables such as CC name.
+
+        With real paths it outlasts the build, as the compilers do, since a build may record CC.
+        """
+        if self.fixed_paths:
+            return self.shim_directory / "compilers"
+        return shell_safe_path(cache_dir("trampolines") / self.directory.name)
+
+    @property
     def call_record(self) -> Path:
         """The file in which the shim records each call of a compiler."""
         return self.directory / "calls.jsonl"

@@ -42,6 +42,7 @@ _PATTERNS_BY_KIND = {
         f"kept/{_HASH}",
         f"notes/{_HASH}",
         f"payloads/{_HASH}",
+        f"trampolines/{_HASH}",
         f"work/{_HASH}",
     ],
 }

@@ -1,7 +1,7 @@
 """Trampolines: the scripts that stand where a build expects a compiler, and lead to the shim.
 
-A trampoline runs its compiler through the launcher that `GPUWHEEL_SHIM` names. Outside a build that
-variable is not set, and the trampoline is simply the compiler.
+A trampoline runs its compiler through the launcher that `GPUWHEEL_SHIM` names. Outside a build
+there is no launcher, and the trampoline is simply the compiler.
 """
 
 import shlex
@@ -22,7 +22,8 @@ def write_trampoline(path: Path, compiler: Path | str, launcher: Path | None = N
         "# A trampoline of gpuwheel's, which runs this compiler through the compiler shim:",
         f"compiler={shlex.quote(str(compiler))}",
         f"shim={shim}",
-        'exec ${shim:+"$shim"} "$compiler" "$@"',
+        'if [ -x "$shim" ]; then exec "$shim" "$compiler" "$@"; fi',
+        'exec "$compiler" "$@"',
     ]
     # The old file may be a hard link into the cache of downloads, which must stay as it is.
     path.unlink(missing_ok=True)

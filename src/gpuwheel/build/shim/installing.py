@@ -78,7 +78,7 @@ def _write_package(workspace: Workspace, cell: Cell, link_flags: list[str]) -> P
         "targets": [str(target) for target in cell.targets] if device_flags else [],
         "force_targets": cell.settings.force_targets,
         "link_flags": link_flags,
-        "directory": workspace.inner(workspace.shim_directory),
+        "trampolines": workspace.inner(workspace.trampoline_directory),
         "record": workspace.inner(workspace.call_record),
         "cache": workspace.cache_settings,
     }

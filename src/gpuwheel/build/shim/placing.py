@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from gpuwheel.build.shim import survey_main
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core import memo
+from gpuwheel.core.files import remove_tree
 from gpuwheel.runners.base import Mount
 from gpuwheel.toolchains.trampolines import write_trampoline
 
@@ -67,8 +68,9 @@ def place_trampolines(
     search_path = workspace.variables["PATH"].split(":")
     variables: dict[str, str] = {}
 
-    programs = workspace.shim_directory / "bin"
-    programs.mkdir()
+    remove_tree(workspace.trampoline_directory)
+    programs = workspace.trampoline_directory / "bin"
+    programs.mkdir(parents=True)
     for name, compiler in survey.compilers.items():
         # Projects take the toolkit's root from where they find its compiler, so that stays there.
         if name != toolkit.compiler_name or not survey.root:
@@ -96,7 +98,7 @@ def place_trampolines(
             continue
         trampoline = programs / path.name
         if survey.compilers.get(path.name) != compiler or not trampoline.exists():
-            trampoline = workspace.shim_directory / name / path.name
+            trampoline = workspace.trampoline_directory / name / path.name
             trampoline.parent.mkdir()
             write_trampoline(trampoline, compiler, launcher)
         variables[name] = f"{workspace.container_path(trampoline)}{space}{options}"
@@ -106,7 +108,7 @@ def place_trampolines(
 def _mirror_toolkit(workspace: Workspace, survey: CompilerSurvey, launcher: Path) -> Path:
     """Make the tree of links that stands for the toolkit's root, and return its directory."""
     logger.debug("mirroring the toolkit at %s", survey.root)
-    mirror = workspace.shim_directory / "toolkit"
+    mirror = workspace.trampoline_directory / "toolkit"
     program_directories = workspace.toolchain.toolkit.program_directories
     for directory, names in survey.listings.items():
         (mirror / directory).mkdir(parents=True, exist_ok=True)

@@ -56,7 +56,7 @@ def main(program: str, *given: str) -> None:
     _record(settings["record"], call | {"arguments": [compiler, *arguments]})
 
     os.environ[INSIDE_VARIABLE] = "1"
-    _leave_search_path(settings["directory"])
+    _leave_search_path(settings["trampolines"])
     cache = settings["cache"]
     # CMake's trial compiles are the same in every cell. Other probes have random names.
     is_worth_caching = not is_probe or "/CMakeScratch/" in directory
@@ -126,11 +126,11 @@ def _with_real_host_compiler(arguments: list[str]) -> list[str]:
     return real
 
 
-def _leave_search_path(shim_directory: str) -> None:
+def _leave_search_path(trampolines: str) -> None:
     """Take the trampolines off PATH, where a wrapper such as ccache would find them again."""
     if "PATH" in os.environ:
         entries = os.environ["PATH"].split(os.pathsep)
-        others = [entry for entry in entries if not entry.startswith(shim_directory + os.sep)]
+        others = [entry for entry in entries if not entry.startswith(trampolines + os.sep)]
         os.environ["PATH"] = os.pathsep.join(others)
 
 
