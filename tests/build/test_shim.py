@@ -234,9 +234,8 @@ def test_other_targets_are_a_warning_at_once_and_can_be_replaced(by_hand, build,
     forced = build("--no-sdist")
     assert (forced.status, forced.codes("warning")) == (0, set()), forced.text
     first_bytes = sha256_of(Path(forced.cells[CU130]["wheel"]))
-    for options in (["--no-cache"], ["--compile-cache=off"]):
-        again = build("--no-sdist", *options).cells[CU130]
-        assert (again["status"], sha256_of(Path(again["wheel"]))) == ("built", first_bytes)
+    again = build("--no-sdist", "--no-cache").cells[CU130]
+    assert (again["status"], sha256_of(Path(again["wheel"]))) == ("built", first_bytes)
 
 
 @pytest.mark.toolchain

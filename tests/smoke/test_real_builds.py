@@ -86,5 +86,5 @@ def test_forced_jit_hides_the_sass_that_nvcc_wrote(gpuwheel, release, tmp_path):
         return artifact["runs_on"]["sm_90"]
 
     assert how_it_runs_on_h100() == "native"
-    assert jit.hide_sass(wheel, tmp_path)
+    assert jit.hide_sass([library])
     assert how_it_runs_on_h100() == "jit"
