@@ -201,10 +201,7 @@ def _find_in_wheelhouse(build: CellBuild) -> CellResult | None:
 
 def _restore_from_cache(build: CellBuild, entry: CacheEntry) -> CellResult | None:
     """Stamp and admit the cached wheel, if there is one. The caller must hold the entry's lock."""
-    # A cached artifact that fails its audit would leave no tree to keep.
-    may_restore = build.may_reuse and not (
-        build.options.keep and build.directory.rejected_path.exists()
-    )
+    may_restore = build.may_reuse and not _must_compile_to_keep_trees(build)
     body = entry.get() if may_restore else None
     if not body:
         return None
@@ -215,11 +212,16 @@ def _restore_from_cache(build: CellBuild, entry: CacheEntry) -> CellResult | Non
     return _result_of(build, _stamp_and_admit(build, body), "cached")
 
 
+def _must_compile_to_keep_trees(build: CellBuild) -> bool:
+    """Tell whether --keep rules out the cache, whose rejected artifact has no tree to keep."""
+    return build.options.keep and build.directory.rejected_path.exists()
+
+
 def _rebuild_reason(build: CellBuild) -> str:
     """Say why the cell has to be compiled, for the progress display and the table."""
     if not build.options.use_cache:
         return "--no-cache"
-    if build.options.keep and build.directory.rejected_path.exists():
+    if _must_compile_to_keep_trees(build):
         return "--keep"
     if not build.toolchain.traits.pinned:
         return "nothing pins the system's toolchain"

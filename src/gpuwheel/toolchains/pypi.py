@@ -45,22 +45,19 @@ def resolve(
     With `at_floors`, each requirement gets its oldest version. What those require in turn gets its
     newest, as far as the constraints allow.
     """
-    arguments = ["pip", "compile", "-", "--format=pylock.toml", *_target_options(python, platform)]
+    options = list(_target_options(python, platform))
     if wheels_only:
-        arguments.append("--no-build")
+        options.append("--no-build")
     if at_floors:
-        arguments.append("--resolution=lowest-direct")
+        options.append("--resolution=lowest-direct")
     with contextlib.ExitStack() as cleanup:
         if constraints:
             constraints_file = cleanup.enter_context(scratch_directory()) / "constraints.txt"
             constraints_file.write_text("\n".join(constraints), "utf-8")
-            arguments.append(f"--constraints={constraints_file.as_uri()}")
-        try:
-            pylock = _run_uv(arguments, indexes, stdin="\n".join(requirements))
-        except CommandError as error:
-            raise GpuwheelError(f"cannot resolve the Python requirements: {error.output}") from None
+            options.append(f"--constraints={constraints_file.as_uri()}")
+        packages = _resolved_packages(requirements, options, indexes)
     files = []
-    for package in tomllib.loads(pylock).get("packages", []):
+    for package in packages:
         files += _files_of(package)
     return files
 
@@ -74,13 +71,8 @@ def source_only(
     """
     requirements = list(requirements)
     urls = {canonicalize_name(item.name): item.url for item in map(Requirement, requirements)}
-    arguments = ["pip", "compile", "-", "--format=pylock.toml", *_target_options(python, platform)]
-    try:
-        pylock = _run_uv(arguments, indexes, stdin="\n".join(requirements))
-    except CommandError as error:
-        raise GpuwheelError(f"cannot resolve the Python requirements: {error.output}") from None
     sources = {}
-    for package in tomllib.loads(pylock).get("packages", []):
+    for package in _resolved_packages(requirements, _target_options(python, platform), indexes):
         name = package["name"]
         if url := urls.get(name):
             if not urlsplit(url).path.endswith(".whl"):
@@ -88,6 +80,18 @@ def source_only(
         elif "sdist" in package and not package.get("wheels"):
             sources[name] = f"{name}=={package['version']}"
     return sources
+
+
+def _resolved_packages(
+    requirements: Iterable[str], options: Sequence[str], indexes: Indexes
+) -> list[dict[str, Any]]:
+    """Have uv resolve the requirements, and return the package tables of its pylock.toml."""
+    arguments = ["pip", "compile", "-", "--format=pylock.toml", *options]
+    try:
+        pylock = _run_uv(arguments, indexes, stdin="\n".join(requirements))
+    except CommandError as error:
+        raise GpuwheelError(f"cannot resolve the Python requirements: {error.output}") from None
+    return list(tomllib.loads(pylock).get("packages", []))
 
 
 def install_from_source(requirement: str, python: Path, directory: Path, indexes: Indexes) -> None:
