@@ -121,5 +121,6 @@ def vendor_symbols(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Run the benchmarks, or those named. `build` needs Docker."""
     install(session)
-    for name in session.posargs or ["build", "load", "shim", "scale", "plan", "inspect", "guards"]:
+    names = ["build", "load", "shim", "scale", "plan", "inspect", "kernels", "guards"]
+    for name in session.posargs or names:
         session.run("python", f"benchmarks/{name}_speed.py")

@@ -1,8 +1,10 @@
-"""`guards` on a tree the size of PyTorch's CUDA sources, against gcc's preprocessor on one cell.
+"""`guards` on a tree the size of PyTorch's CUDA sources, against gpuwheel 0.1.0 on the same tree.
 
 The tree is PyTorch's own headers, from its wheel, and a source file for each of its CUDA headers.
 """
 
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,9 +14,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from helpers import CU130, toolchain
+from helpers import ROOT
 from released import released_wheel
 
+FIRST_RELEASE = "9335503"
+ROUNDS = 3
 MATRIX = """
 schema = 1
 [project.defines]
@@ -29,7 +33,6 @@ targets = "gfx90a;gfx942;gfx1100"
 """
 HEADER_DIRECTORIES = ("torch/include/ATen", "torch/include/c10", "torch/include/torch/headeronly")
 SOURCE_COUNT = 600
-SAMPLE_COUNT = 20
 
 
 def write_tree(root):
@@ -45,40 +48,45 @@ def write_tree(root):
         (root / f"src/{number}.cu").write_text(text)
 
 
-def time_guards(root):
+def unpack_first_release(directory):
+    """Write the sources of 0.1.0 from git's history, and return the directory to import from."""
+    command = ["git", "archive", "--format=zip", f"--output={directory}/old.zip", FIRST_RELEASE]
+    subprocess.run([*command, "src"], cwd=ROOT, check=True)
+    with zipfile.ZipFile(directory / "old.zip") as archive:
+        archive.extractall(directory)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", directory / "src"], check=True)
+    return directory / "src"
+
+
+def time_guards(root, sources, cache):
     """Return the seconds that `guards` takes, and the line in which it counts the files."""
-    matrix = root / "gpuwheel.toml"
-    matrix.write_text(MATRIX)
-    command = [sys.executable, "-m", "gpuwheel", "guards", "-m", matrix, root / "src"]
+    env = os.environ | {"PYTHONPATH": str(sources), "GPUWHEEL_CACHE": str(cache)}
+    command = [sys.executable, "-m", "gpuwheel", "guards", "src"]
     start = time.perf_counter()
-    printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    ran = subprocess.run(command, cwd=root, env=env, check=True, capture_output=True, text=True)
     seconds = time.perf_counter() - start
-    return seconds, next(line for line in printed.splitlines() if " files: " in line)
-
-
-def time_preprocessor(root):
-    """Estimate the seconds that g++ takes to preprocess all the sources, from a sample of them."""
-    env = toolchain(CU130).variables()
-    flags = [
-        "-xc++",
-        "-std=c++20",
-        "-E",
-        f"-I{root}/torch/include",
-        f"-I{env['CUDA_HOME']}/include",
-    ]
-    start = time.perf_counter()
-    for number in range(SAMPLE_COUNT):
-        subprocess.run(["g++", *flags, root / f"src/{number}.cu"], env=env, capture_output=True)
-    return (time.perf_counter() - start) * SOURCE_COUNT / SAMPLE_COUNT
+    return seconds, next(line for line in ran.stdout.splitlines() if " files: " in line)
 
 
 def main():
-    with tempfile.TemporaryDirectory() as scratch:
-        write_tree(Path(scratch))
-        ours, summary = time_guards(Path(scratch))
-        peer = time_preprocessor(Path(scratch))
+    times = {"0.1.0": [], "first run": [], "nothing changed": []}
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        root = scratch / "project"
+        root.mkdir()
+        write_tree(root)
+        (root / "gpuwheel.toml").write_text(MATRIX)
+        old_sources = unpack_first_release(scratch)
+        for number in range(ROUNDS):
+            cache = scratch / f"cache{number}"
+            for case, sources in zip(times, [old_sources, ROOT / "src", ROOT / "src"], strict=True):
+                seconds, summary = time_guards(root, sources, cache)
+                times[case].append(seconds)
+
     print(summary)
-    print(f"guards on 8 cells {ours:.1f} s, {ours / peer:.3f}× one pass of g++ -E ({peer:.0f} s)")
+    medians = {case: statistics.median(seconds) for case, seconds in times.items()}
+    for case, seconds in medians.items():
+        print(f"guards on 8 cells, {case}: {seconds:.2f} s, {seconds / medians['0.1.0']:.3f}×")
 
 
 if __name__ == "__main__":

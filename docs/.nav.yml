@@ -35,6 +35,7 @@ nav:
           - reference/archives.md
       - Checking:
           - reference/inspect.md
+          - reference/kernels.md
           - reference/loading.md
           - reference/smoke.md
           - reference/places.md

@@ -67,10 +67,11 @@ def _linked(objects, targets, flags, cell_id):
         return output.read_bytes()
 
 
-def fatbin(path, targets, *flags, cell_id=CU130):
+def fatbin(path, targets, *flags, source=None, cell_id=CU130):
     """Write a fatbin or, if the path ends in .cubin, a cubin."""
     mode = "-cubin" if path.suffix == ".cubin" else "-fatbin"
-    path.write_bytes(_compiled(CUDA_SOURCE.format(n=0), targets, (mode, *flags), cell_id))
+    source = source or CUDA_SOURCE.format(n=0)
+    path.write_bytes(_compiled(source, targets, (mode, *flags), cell_id))
     return path
 
 
@@ -111,12 +112,12 @@ def llvm(name, *args, **options):
     return run(name, *own_flags_only, *args, env={"PATH": str(llvm_folder())}, **options)
 
 
-def hip(path, targets, *flags):
+def hip(path, targets, *flags, source=HIP_SOURCE):
     """Compile an offload bundle or, with --no-gpu-bundle-output, a bare code object."""
-    source = written(path.with_suffix(".hip"), HIP_SOURCE)
+    file = written(path.with_suffix(".hip"), source)
     archs = [f"--offload-arch={target}" for target in targets.split()]
     options = ["-x", "hip", "-nogpulib", "-nogpuinc", "--offload-device-only", "-Werror", "-O2"]
-    llvm("clang", *options, *archs, *flags, source, "-o", path)
+    llvm("clang", *options, *archs, *flags, file, "-o", path)
     return path
 
 

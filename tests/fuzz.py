@@ -21,7 +21,8 @@ def read_anything(data):
         path = Path(folder, "a-1+cu128-py3-none-manylinux_2_28_x86_64.whl")
         path.write_bytes(data)
         try:
-            describe(audit(path, None, gpus, Version("535"))[0], gpus, exports=True)
+            contents, _ = audit(path, None, gpus, Version("535"), judge_kernels=True)
+            describe(contents, gpus, exports=True, kernels=True)
         except InputError:
             return "refused"
     return "read"

@@ -34,6 +34,7 @@ _ELF_HEADER_BYTES = 64
 _SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
 _PROGRAM_HEADER = struct.Struct("<IIQQQQQQ")
 _SHT_PROGBITS, _SHT_STRTAB, _SHT_RELA, _SHT_DYNAMIC, _SHT_DYNSYM = 1, 3, 4, 6, 11
+_SHT_SYMTAB = 2
 _DT_NEEDED, _DT_STRTAB, _DT_STRSZ, _DT_RUNPATH = 1, 5, 10, 29
 _DT_RELA, _DT_RELASZ, _DT_SONAME, _DT_RPATH = 7, 8, 14, 15
 _PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK = 1, 2, 0x6474E551
@@ -48,15 +49,22 @@ def fatbin(targets, toolkit="13.0"):
         number = int(arch.rstrip("af"))
         flags = {"a": 0x10_0000, "f": 0x20_0000}.get(arch[-1], 0)
         if prefix == "compute":
-            kind, payload = 1, b".entry kernel()\n"
+            kind, payload = 1, b".version 8.0\n"
         else:
-            # A cubin counts as holding code if it names a section of code.
-            header = _elf_header("cuda", version=10 * major + minor, flags=number)
-            kind, payload = 2, header + b".text.kernel\0\0\0\0"
+            kind, payload = 2, _cubin(number, 10 * major + minor)
         # PTX versions run four behind the toolkit's: CUDA 13.0 writes PTX 9.0.
         fields = (kind, 0x101, 64, len(payload), 0, minor, major - 4, number, flags, 0)
         entries += struct.pack("<HHIQI4xHHI8xQ8xQ", *fields) + payload
     return b"\x50\xed\x55\xba" + struct.pack("<HHQ", 1, 16, len(entries)) + entries
+
+
+def _cubin(number, version):
+    """Return a cubin with no kernel. It counts as holding code, since it names a section of it."""
+    sections = [(".text.kernel", _SHT_PROGBITS, b""), (".symtab", _SHT_SYMTAB, bytes(24))]
+    contents, section_headers = _lay_out_sections(sections, _ELF_HEADER_BYTES)
+    end = _ELF_HEADER_BYTES + len(contents)
+    header = _elf_header("cuda", version=version, flags=number, sections=4, sections_at=end)
+    return header + contents + section_headers
 
 
 def library(

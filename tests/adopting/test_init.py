@@ -138,6 +138,7 @@ def test_what_init_writes_builds(gpuwheel, init):
 
 
 @pytest.mark.slow
+@pytest.mark.engine
 def test_pytorch_extension_builds_pins_and_imports(gpuwheel, init, tmp_path):
     init("scale")
     replace_in(matrix := tmp_path / "scale/gpuwheel.toml", "7.5;8.0;8.6;8.9;9.0;10.0;12.0", "9.0")

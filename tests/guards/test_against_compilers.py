@@ -9,9 +9,10 @@ from compiling import llvm, written
 from gpuwheel.backends.dialects import Dialects
 from gpuwheel.guards import headers
 from gpuwheel.guards.expressions import evaluate
+from gpuwheel.guards.files import list_files
 from gpuwheel.guards.lexing import tokenize
 from gpuwheel.guards.passes import passes_of
-from gpuwheel.guards.run import guard
+from gpuwheel.guards.run import evaluate_project
 from gpuwheel.matrix.load import load_matrix
 from helpers import CU130, tool
 
@@ -92,7 +93,7 @@ def test_generated_conditions(write_matrix, tmp_path, cell_id, compiler, seed):
     text = PRELUDE + "#undef OWN0\n#undef OWN1\n" + "\n".join(program(rng))
     source = written(tmp_path / "a.cpp", text)
     matrix = load_matrix(write_matrix('[[build]]\nos = ["linux", "windows"]\ncpu = true'))
-    (results,) = guard(matrix, matrix.cells).results
+    results = evaluate_project(matrix, matrix.cells, list_files(tmp_path, []), {}).results
     (parsed,) = results.walk.compiled
 
     mask = results.cell_masks[cell_id]

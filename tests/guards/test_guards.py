@@ -5,33 +5,21 @@ import pytest
 from compiling import written
 from helpers import CASES, CPU, CU130, ROCM, ROOT, WINDOWS, copy_ltgemm, replace_in
 
-MATRIX = """
-[[build]]
-os = ["linux", "windows"]
-cuda = "13.0"
-targets = "7.5;9.0a"
-[[build]]
-rocm = "6.4"
-targets = "gfx90a;gfx1100"
-[ops.mm]
-symbol = "mm"
-stub = "no mm"
-"""
+OPERATION = '[ops.mm]\nsymbol = "mm"\nstub = "no mm"\n'
 STUB = 'const char *mm(void) {{\n#if {}\n  return 0;\n#else\n  return "no mm";\n#endif\n}}\n'
 
 
 @pytest.fixture
-def guards(gpuwheel, write_matrix, tmp_path):
-    def run(files, more=""):
-        for name, text in files.items():
-            written(tmp_path / name, text)
-        return gpuwheel("guards", "--json", "-m", write_matrix(MATRIX + more))
-
-    return run
+def guards(run_guards):
+    return lambda files, more="": run_guards(files, OPERATION + more)
 
 
 def cells_with(result, code):
     return {finding["cell"] for finding in result.findings() if finding["code"] == code}
+
+
+def errors_and_warnings(result):
+    return result.findings("error") + result.findings("warning")
 
 
 def test_pytorchs_int8_guard(gpuwheel, monkeypatch):
@@ -82,7 +70,7 @@ def test_stub_outside_every_conditional_is_left_to_audit(guards, source):
 
 
 def test_summary_counts_in_the_singular_and_the_plural(gpuwheel, write_matrix, tmp_path):
-    matrix = write_matrix(MATRIX)
+    matrix = write_matrix('[[build]]\nos = ["linux", "windows"]\ncpu = true')
     source = "#ifdef _WIN32\n#endif\n#if MYSTERY\n#endif\n"
     written(tmp_path / "a.c", source)
     expected = "1 file: 1 region differs between cells or targets, and 1 is undecided in every"
@@ -100,9 +88,9 @@ def test_only_code_that_a_promised_gpu_loads_counts(guards):
 
 def test_definition_that_is_left_out(guards):
     source = "int mm(void);\n#ifndef _MSC_VER\n#if 1\nint mm(void)\n{ return 0; }\n#endif\n#endif\n"
-    (finding,) = guards({"a.c": source}).findings()
+    (finding,) = guards({"a.c": source}).findings("error")
     assert (finding["cell"], finding["line"]) == (WINDOWS, 2)
-    assert guards({"b.c": "#ifdef _WIN32\nint mm(void) { return 1; }\n#endif"}).findings() == []
+    assert guards({"b.c": "#ifdef _WIN32\nint mm(void) { return 1; }\n#endif"}).status == 0
 
 
 @pytest.mark.parametrize("otherwise", ["", "#else\n#define HAVE_MM 0\n"])
@@ -135,7 +123,7 @@ def test_term_is_traced_through_the_projects_headers(guards, otherwise):
 )
 def test_what_cannot_be_known_is_never_guessed(guards, files):
     result = guards(files)
-    assert (result.status, result.codes()) == (0, {"guard-undecided"})
+    assert (result.status, result.codes("warning")) == (0, {"guard-undecided"})
 
 
 def test_defines_decide(guards):
@@ -177,11 +165,12 @@ def test_regions(guards):
 
 def test_broken_and_vendored_sources_stop_nothing(guards):
     files = {"a.c": '#endif\n#if (\n#include "a.c"\n#if', "third_party/b.c": STUB.format(0)}
-    assert guards(files).findings() == []
+    assert errors_and_warnings(guards(files)) == []
 
 
 def test_ltgemm_is_clean(gpuwheel):
-    assert gpuwheel("guards", "--json", "-m", ROOT / "matrix/release.toml").findings() == []
+    result = gpuwheel("guards", "--json", "-m", ROOT / "matrix/release.toml")
+    assert errors_and_warnings(result) == []
 
 
 def test_build_runs_guards_first(gpuwheel, tmp_path, monkeypatch):
@@ -194,3 +183,155 @@ def test_build_runs_guards_first(gpuwheel, tmp_path, monkeypatch):
     replace_in(source, "ltgemm_status ltgemm_lt_gemm(", "#endif\nltgemm_status ltgemm_lt_gemm(")
     result = gpuwheel("build", "--engine=local", "--json", "--only", CPU)
     assert result.cells[CPU]["reason"].startswith("op-compiled-out: int_mm")
+
+
+def function(real, otherwise, condition="!defined(_WIN32)"):
+    return f"int mm(int *x) {{\n#if {condition}\n{real}\n#else\n{otherwise}\n#endif\n}}\n"
+
+
+@pytest.mark.parametrize(
+    ("stub", "outcome"),
+    [
+        ('throw std::runtime_error("later");', "only throws"),
+        ('TORCH_CHECK(false, "later");', "only throws"),
+        ("return ERR_NOT_IMPLEMENTED;", "only returns an error"),
+        ("return -1;", "only returns an error"),
+        ("abort();", "only aborts"),
+        ("return 0;", "does nothing"),
+    ],
+)
+@pytest.mark.parametrize("only", ["*", "windows*"])
+def test_symbol_alone_makes_a_stub_an_error(run_guards, stub, outcome, only):
+    files = {"a.cpp": function("launch(x); return 0;", stub)}
+    (finding,) = run_guards(files, '[ops.mm]\nsymbol = "mm"', "--only", only).findings()
+    assert (finding["severity"], finding["cell"], finding["line"]) == ("error", WINDOWS, 2)
+    assert f"so that mm {outcome}: `!defined(_WIN32)` is false" in finding["message"]
+
+
+def test_symbol_is_followed_into_what_it_calls(run_guards):
+    source = function("return launch(x);", "return ERR_NOT_IMPLEMENTED;")
+    files = {"a.cpp": source, "b.cpp": 'extern "C" int entry(int *x) { return mm(x); }'}
+    (finding,) = run_guards(files, '[ops.mm]\nsymbol = "entry"').findings()
+    assert (finding["code"], finding["cell"]) == ("op-compiled-out", WINDOWS)
+
+
+def test_symbol_that_is_a_second_definition(run_guards):
+    source = (
+        "#ifdef _WIN32\nvoid mm(int *) { abort(); }\n#else\nvoid mm(int *x) { run(x); }\n#endif"
+    )
+    assert cells_with(
+        run_guards({"a.cpp": source}, '[ops.mm]\nsymbol = "mm"'), "op-compiled-out"
+    ) == {WINDOWS}
+
+
+def test_symbol_that_an_unknown_macro_may_stub(run_guards):
+    files = {"a.cpp": function("return launch(x);", "abort();", "MYSTERY")}
+    result = run_guards(files, '[ops.mm]\nsymbol = "mm"')
+    assert (result.status, result.codes("warning")) == (0, {"guard-undecided"})
+
+
+def test_cell_that_does_not_promise_an_operation_is_not_warned_of_it(run_guards):
+    files = {"a.cpp": function("return launch(x);", "abort();")}
+    assert (
+        run_guards(files, '[ops.mm]\nsymbol = "mm"\nexcept = { os = "windows" }').findings() == []
+    )
+
+
+@pytest.mark.parametrize(
+    "real",
+    [
+        "if (!pick(x)) return ERR_NOT_IMPLEMENTED;\nreturn launch(x);",
+        "if (!pick(x)) {\nreturn ERR_NOT_IMPLEMENTED;\n}\nlaunch(x);\nreturn 0;",
+        "switch (*x) {\ncase 8: return launch(x);\ndefault: return ERR_NOT_IMPLEMENTED;\n}",
+        "if (*x == 8) return launch(x);\nreturn ERR_NOT_IMPLEMENTED;",
+    ],
+)
+def test_stub_that_is_also_a_fallback_in_the_working_branch(run_guards, real):
+    files = {"a.cpp": function(real, "return ERR_NOT_IMPLEMENTED;")}
+    result = run_guards(files, '[ops.mm]\nstub = "return ERR_NOT_IMPLEMENTED"')
+    assert [(f["code"], f["cell"]) for f in result.findings()] == [("op-compiled-out", WINDOWS)]
+
+
+def test_stub_for_one_kind_of_input_is_still_a_stub(run_guards):
+    source = """
+        void mm(int *x, bool int8) {
+          if (!int8) return floats(x);
+          if (*x) {
+        #ifndef _WIN32
+            ints(x);
+        #else
+            throw std::runtime_error("no mm");
+        #endif
+          }
+        }
+    """
+    result = run_guards({"a.cpp": source}, '[ops.mm]\nstub = "no mm"')
+    assert cells_with(result, "op-compiled-out") == {WINDOWS}
+
+
+@pytest.mark.parametrize(
+    ("before", "stub"),
+    [
+        ("", 'say("mm is not "\n    "compiled here");'),
+        ("", 'say("mm is not com" "piled here");'),
+        ("", 'say("mm is not \\\ncompiled here");'),
+        ('#define NO_MM say("mm is not compiled here")\n', "NO_MM;"),
+        ('#define TEXT \\\n  "mm is not compiled"\n#define NO_MM() say(TEXT)\n', "NO_MM();"),
+        ('#define NO(name) say(#name " is not compiled")\n', "NO(mm);"),
+        ('#define NO(name) say(name " is not compiled")\n', 'NO("mm");'),
+        ('static const char kText[] = "mm is not compiled";\n', "say(kText);"),
+        ('static void no() { throw std::logic_error("mm is not compiled"); }\n', "no();"),
+    ],
+)
+def test_stub_text_is_found_however_it_is_written(run_guards, before, stub):
+    files = {"a.cpp": before + function("return launch(x);", stub)}
+    result = run_guards(files, '[ops.mm]\nstub = "mm is not compiled"')
+    assert [(f["code"], f["cell"]) for f in result.findings()] == [("op-compiled-out", WINDOWS)]
+
+
+def test_reworded_stub(run_guards):
+    files = {"a.cpp": function("return launch(x);", 'throw std::logic_error("mm was not built");')}
+    result = run_guards(files, '[ops.mm]\nstub = "mm is not compiled"')
+    assert cells_with(result, "stub-not-found") == {CU130, WINDOWS, ROCM}
+    assert cells_with(result, "function-lost") == {WINDOWS}
+
+
+@pytest.mark.parametrize(
+    "name", ["a.C", "a.CPP", "a.tcc", "a.cppm", "a.cpp.in", "a.CU", "a.cu.in", "a.ixx", "a.H"]
+)
+def test_every_kind_of_source_is_read(guards, name):
+    assert cells_with(guards({name: STUB.format("!_WIN32")}), "op-compiled-out") == {WINDOWS}
+
+
+@pytest.mark.parametrize("name", ["a.cu", "a.cpp"])
+def test_clang_is_decided_in_every_cell(guards, name):
+    (region,) = guards({name: "#if defined(__clang__) || _WIN32\n#endif\n"}).json["regions"]
+    states = {cell: each["state"] for cell, each in region["cells"].items()}
+    assert states == {CU130: "off", WINDOWS: "on", ROCM: "on" if name == "a.cu" else "off"}
+    result = guards({name: STUB.format("!defined(__clang__)")})
+    assert WINDOWS not in cells_with(result, "guard-undecided")
+
+
+def test_configured_header_leaves_its_macros_open(guards):
+    template = "#cmakedefine HAVE_MM\n#define LEVEL @LEVEL@\n#define FIXED 0\n"
+    files = {"config.h.in": template, "a.c": '#include "config.h"\n' + STUB.format("HAVE_MM")}
+    assert guards(files).codes("warning") == {"guard-undecided"}
+    assert guards(files, "[project.defines]\nHAVE_MM = 1").findings() == []
+    assert guards({"a.c": '#include "config.h"\n' + STUB.format("FIXED")}).status == 1
+
+
+def test_symbol_that_falls_back_when_its_callee_refuses(run_guards):
+    source = function("return launch(x);", "return ERR_NOT_IMPLEMENTED;")
+    source += "int entry(int *x) { mm(x); return slow(x); }"
+    assert run_guards({"a.cpp": source}, '[ops.mm]\nsymbol = "entry"').status == 0
+
+
+def test_stub_for_one_cell_hides_no_other_cells_loss(run_guards):
+    source = function(
+        "return launch(x);",
+        '#ifdef _WIN32\nthrow "no mm";\n#else\nabort();\n#endif',
+        "__NVCC__ && !_WIN32",
+    )
+    result = run_guards({"a.cu": source}, '[ops.mm]\nstub = "no mm"')
+    found = [(finding["code"], finding["cell"]) for finding in result.findings()]
+    assert found == [("op-compiled-out", WINDOWS), ("function-lost", ROCM)]

@@ -83,8 +83,8 @@ def test_back_end_has_its_own_macros_and_no_other_vendors(with_toys, tmp_path):
     (tmp_path / "a.toy").write_text(f'#if {condition}\n"no mm"\n#endif\n')
     (tmp_path / "b.hip").write_text('#if 1\n"no mm"\n#endif\n')
     script = """
-from gpuwheel.guards.run import guard
-for finding in guard(matrix, matrix.cells).findings:
+from gpuwheel.guards.report import guard
+for finding in guard(matrix, matrix.cells, records={}).findings:
     print(finding.code, finding.cell)
 """
     assert with_toys(script) == ["op-compiled-out", "linux-x86_64-toy1.0-nolt"]

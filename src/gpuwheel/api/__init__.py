@@ -8,8 +8,11 @@ from gpuwheel.api.functions import audit, inspect, plan
 from gpuwheel.api.results import (
     AuditResult,
     DetectedToolkit,
+    InspectedKernel,
     InspectedLibrary,
     Inspection,
+    KernelReport,
+    LostKernels,
     PlannedCell,
     PlannedGpu,
     PlanResult,
@@ -18,8 +21,11 @@ from gpuwheel.api.results import (
 __all__ = [
     "AuditResult",
     "DetectedToolkit",
+    "InspectedKernel",
     "InspectedLibrary",
     "Inspection",
+    "KernelReport",
+    "LostKernels",
     "PlanResult",
     "PlannedCell",
     "PlannedGpu",

@@ -14,7 +14,9 @@ from gpuwheel.core.findings import Finding
 from gpuwheel.core.versions import Version
 
 
-def inspect(path: str | os.PathLike[str], *, gpus: str | Iterable[str] = ()) -> Inspection:
+def inspect(
+    path: str | os.PathLike[str], *, gpus: str | Iterable[str] = (), kernels: bool = False
+) -> Inspection:
     """Read what an artifact holds, without running or loading any of it.
 
     Args:
@@ -23,6 +25,7 @@ def inspect(path: str | os.PathLike[str], *, gpus: str | Iterable[str] = ()) -> 
             none, such as an installed package's, is read as a whole.
         gpus: The GPUs for which to work out `runs_on` and `drivers`. Write each as for `--gpu`:
             "H100", "sm_90", "9.0" or "gfx942".
+        kernels: Whether to judge each kernel too, for `gpus` or else for the artifact's own.
 
     Raises:
         InputError: The artifact is missing or corrupt, a GPU is unknown, or the directory holds
@@ -40,7 +43,8 @@ def inspect(path: str | os.PathLike[str], *, gpus: str | Iterable[str] = ()) -> 
             tip=f"Inspect each in turn, starting with {artifacts[0]}.",
             where=Location(Path(path)),
         )
-    return inspection_of(read_artifact(artifacts[0]), parsed_gpus)
+    contents = read_artifact(artifacts[0], kernels=kernels)
+    return inspection_of(contents, parsed_gpus, kernels=kernels)
 
 
 def audit(
@@ -50,6 +54,7 @@ def audit(
     cell: str | None = None,
     gpus: str | Iterable[str] = (),
     driver: str | None = None,
+    kernels: bool = False,
 ) -> AuditResult:
     """Check that an artifact keeps its promises. A fault is a finding, and not an exception.
 
@@ -64,6 +69,8 @@ def audit(
         gpus: GPUs that it must run on, in addition to the cell's.
         driver: The oldest driver version that it must load on, such as "535", in place of the
             cell's.
+        kernels: Whether to judge each kernel too, for the promised GPUs or else for the
+            artifact's own.
 
     Raises:
         InputError: The artifact or the matrix cannot be read, an argument is invalid, the cell
@@ -80,6 +87,7 @@ def audit(
         driver=None if driver is None else Version(driver.strip()),
         matrix_path=None if matrix is None else Path(matrix),
         cell_id=cell,
+        kernels=kernels,
     )
     findings: list[Finding] = []
     inspections = []
@@ -92,7 +100,7 @@ def audit(
         else:
             findings += outcome.findings
             verdicts.append(outcome.verdict)
-            inspections.append(inspection_of(outcome.contents, outcome.gpus))
+            inspections.append(inspection_of(outcome.contents, outcome.gpus, kernels=kernels))
     return AuditResult(
         findings=tuple(findings),
         inspections=tuple(inspections),

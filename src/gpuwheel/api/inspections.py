@@ -13,8 +13,18 @@ from gpuwheel.checks.library_support import is_for_vendor_of, library_support, m
 from gpuwheel.checks.toolkit_detection import detected_toolkit
 
 
-def inspection_of(contents: ArtifactContents, gpus: Sequence[Gpu]) -> Inspection:
-    """Describe an artifact, and how it runs on each of these GPUs."""
+def inspection_of(
+    contents: ArtifactContents, gpus: Sequence[Gpu], *, kernels: bool = False
+) -> Inspection:
+    """Describe an artifact, and how it runs on each of these GPUs.
+
+    With `kernels`, describe those too, if the artifact was read with them.
+    """
+    kernel_report = None
+    if kernels and contents.has_read_kernels:
+        from gpuwheel.api.kernel_reports import kernel_report_of  # A plain `inspect` is quicker.
+
+        kernel_report = kernel_report_of(contents, gpus)
     with_code = gpu_libraries(contents)
     supports = {str(gpu.chip): artifact_support(contents, with_code, gpu) for gpu in gpus}
     return Inspection(
@@ -29,6 +39,7 @@ def inspection_of(contents: ArtifactContents, gpus: Sequence[Gpu]) -> Inspection
         drivers={chip: _text(support.minimum_driver) for chip, support in supports.items()},
         libraries=tuple(_inspected_library(library, gpus) for library in contents.libraries),
         unread=tuple(file.path for file in contents.unread),
+        kernels=kernel_report,
     )
 
 

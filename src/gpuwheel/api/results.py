@@ -82,6 +82,59 @@ class InspectedLibrary:
 
 
 @dataclass(frozen=True, kw_only=True)
+class InspectedKernel:
+    """One kernel of one module."""
+
+    library: str
+    """The path of the library that holds it."""
+    symbol: str
+    """Its mangled name."""
+    name: str
+    """Its name in the source, with `<...>` for any template arguments."""
+    states: Mapping[str, str]
+    """What its code does, for each target that has it: "real", "empty", "traps", "traps-in-loop",
+    "checks" or "prints"."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LostKernels:
+    """The kernels of one family that are dead on one GPU, which has no other in their place."""
+
+    library: str
+    """The path of the library that holds them."""
+    gpu: str
+    """The processor, such as "sm_90"."""
+    name: str
+    """The name of the first of them."""
+    state: str
+    """One of "missing", "empty", "traps", "traps-in-loop" and "prints"."""
+    image: str | None
+    """The target whose code the GPU loads. It is None if their module has none for that GPU."""
+    real_on: tuple[str, ...]
+    """The targets for which they are real."""
+    mended_by: tuple[str, ...]
+    """Compiling for any one of these targets would probably mend them."""
+    message: str
+    """What they print or assert, if anything."""
+    symbols: tuple[str, ...]
+    """Their mangled names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelReport:
+    """What an artifact's kernels do, on the GPUs that were asked about or else on its own."""
+
+    counts: Mapping[str, Mapping[str, int]]
+    """For each GPU, how many kernels are "real", "idle", or in each state of `LostKernels`."""
+    lost: tuple[LostKernels, ...]
+    """The families of which a GPU has no working member."""
+    findings: tuple[Finding, ...]
+    """Those losses in words, and what was not judged. No waiver has been applied."""
+    kernels: tuple[InspectedKernel, ...]
+    """Every kernel of the project's own libraries."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Inspection:
     """What one artifact holds."""
 
@@ -107,6 +160,8 @@ class Inspection:
     """Every binary in it, with or without device code, in order of path."""
     unread: tuple[str, ...] = ()
     """The static libraries, archives and Mach-O files in it, whose content was not looked at."""
+    kernels: KernelReport | None = None
+    """It is None unless the kernels were asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,4 +11,5 @@ Start at `artifact.read_artifact`, which returns the dataclasses of `facts`. It 
     device_code                     the device code in those sections
     fatbin, cubin                   NVIDIA's formats
     offload_bundle, amd_code_object clang's container, and AMD's format
+    kernels/                        on request, what each kernel in that device code does
 """

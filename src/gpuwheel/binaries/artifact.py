@@ -75,13 +75,17 @@ def find_artifacts(path: Path) -> list[Path]:
     return sorted(packages)
 
 
-def read_artifact(path: Path, texts: Collection[str] = ()) -> ArtifactContents:
+def read_artifact(
+    path: Path, texts: Collection[str] = (), *, kernels: bool = False
+) -> ArtifactContents:
     """Read every binary in an artifact, and search the data of each for the texts.
+
+    With `kernels`, also read what each kernel does, and search the device code for the texts too.
 
     Raise InputError, located at the path, if the artifact cannot be read or is corrupt.
     """
     with _errors_located_at(path):
-        contents = _unwrapped(_ArtifactReader(path, texts).read(), texts)
+        contents = _unwrapped(_ArtifactReader(path, texts, kernels).read(), texts)
     logger.debug("Read %s (%s); binaries found: %d", path, contents.kind, len(contents.libraries))
     return contents
 
@@ -108,7 +112,7 @@ def _unwrapped(outer: ArtifactContents, texts: Collection[str]) -> ArtifactConte
             if member.name == names[0] and member.open:
                 with copy.open("wb") as file:
                     file.writelines(member.open())
-        inner = _ArtifactReader(copy, texts).read()
+        inner = _ArtifactReader(copy, texts, outer.has_read_kernels).read()
     inner_name = names[0].rpartition("/")[2]
     return replace(
         inner, path=outer.path, size=outer.size, sha256=outer.sha256, inner_name=inner_name
@@ -167,9 +171,10 @@ def _parse_stamp(data: bytes) -> dict[str, Any]:
 class _ArtifactReader:
     """Read one artifact, collecting its file names, its libraries and its stamp on the way."""
 
-    def __init__(self, path: Path, texts: Collection[str]) -> None:
+    def __init__(self, path: Path, texts: Collection[str], kernels: bool) -> None:
         self._path = path
         self._texts = texts
+        self._reads_kernels = kernels
         self._file_names: list[str] = []
         self._libraries: list[Library] = []
         self._unread: list[UnreadFile] = []
@@ -216,11 +221,11 @@ class _ArtifactReader:
         file_format = detect_format(name, head)
         kind = unread_kind("", head)
         if kind == "static library":
-            self._keep(read_library(name, "static", whole))
+            self._keep(self._read_library(name, "static", whole))
         elif kind:
             self._unread.append(UnreadFile(name, kind))
         elif file_format not in (None, "unknown"):
-            self._keep(read_library(name, file_format, whole, self._texts))
+            self._keep(self._read_library(name, file_format, whole))
         elif tar.is_tar(whole):
             self._stamp = read_stamp(self._path)
             self._is_install_tree = self._stamp is not None
@@ -278,7 +283,7 @@ class _ArtifactReader:
                     total_size += whole.size
                     file_format = self._format_of(name, whole.peek(0, HEAD_BYTES))
                     if file_format:
-                        self._keep(read_library(name, file_format, whole, self._texts))
+                        self._keep(self._read_library(name, file_format, whole))
         return total_size
 
     def _read_member(self, member: ArchiveMember) -> Library | None:
@@ -299,7 +304,16 @@ class _ArtifactReader:
             # Asking for more than is left reads to the end, where the checksum is verified.
             rest = reader.take(member.size + 1, exact=False)
             with self._seekable_copy(itertools.chain([head], rest), member.size) as file:
-                return read_library(member.name, file_format, FileRegion.whole(file), self._texts)
+                return self._read_library(member.name, file_format, FileRegion.whole(file))
+
+    def _read_library(self, name: str, file_format: FileFormat, file: FileRegion) -> Library:
+        library = read_library(name, file_format, file, self._texts)
+        if not self._reads_kernels or not library.code:
+            return library
+        # The decoders take a moment to import, which a plain `inspect` need not wait for.
+        from gpuwheel.binaries.kernels.images import with_kernels
+
+        return with_kernels(library, file, self._texts, self._stop_threads)
 
     def _format_of(self, name: str, head: bytes) -> FileFormat | None:
         """Return the format of a file to read, and note one that may hold code and is not read."""
@@ -347,6 +361,10 @@ class _ArtifactReader:
             return
         modules = library.code.modules + library.code.relocatable
         self._fact_count += sum(len(module.images) for module in modules)
+        for module in modules:
+            self._fact_count += sum(
+                len(each.kernels.bodies) for each in module.images if each.kernels
+            )
         self._fact_count += library.symbols.table_bytes // _SYMBOL_BYTES_PER_FACT
         limits.check(self._fact_count, limits.FACTS, "the symbols and images of all its libraries")
         self._libraries.append(library)
@@ -363,6 +381,7 @@ class _ArtifactReader:
             file_names=tuple(sorted(self._file_names)),
             distribution=self._distribution(),
             unread=tuple(sorted(self._unread, key=lambda file: file.path)),
+            has_read_kernels=self._reads_kernels,
         )
 
     def _distribution(self) -> Distribution | None:

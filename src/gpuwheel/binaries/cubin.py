@@ -33,7 +33,7 @@ _ABI_WITH_NOTES = 8
 # These three have the names that LLVM's ELF.h and NVIDIA's tools give them.
 _EF_CUDA_ACCELERATORS_V1 = 0x800
 _EF_CUDA_ACCELERATORS = 0x8
-_STO_CUDA_ENTRY = 0x10
+STO_CUDA_ENTRY = 0x10
 
 _PLAUSIBLE_E_VERSIONS = range(80, 200)  # CUDA 8.0 to 19.9
 _RELEASE_NOTE = re.compile(rb"Cuda compilation tools, release ([0-9]{1,2}\.[0-9]{1,2})")
@@ -103,7 +103,7 @@ def symbols_of(cubin: bytes) -> DeviceSymbols | None:
     name_bytes = 0
     for st_name, st_info, st_other, st_shndx in elf.records(_ELF64_SYMBOL, elf.content(table)):
         is_defined = st_shndx != elf_tables.SHN_UNDEF
-        if is_defined and st_other & _STO_CUDA_ENTRY:
+        if is_defined and st_other & STO_CUDA_ENTRY:
             has_kernels = True
         if elf_tables.symbol_binding(st_info) == elf_tables.STB_LOCAL:
             continue

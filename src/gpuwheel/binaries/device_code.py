@@ -192,7 +192,9 @@ class DeviceCodeScanner:
         self._count_work(1 + len(container.images) + len(container.unknown))
         self._unknown.update(container.unknown)
 
-        module = DeviceModule(tuple(container.images), embedded=role == "data", is_stub=is_stub)
+        module = DeviceModule(
+            tuple(container.images), embedded=role == "data", is_stub=is_stub, offset=region.start
+        )
         if role == "relocatable" and isinstance(container, Fatbin):
             if container.images:
                 self._relocatable.append((module, container))

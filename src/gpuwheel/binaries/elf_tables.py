@@ -22,6 +22,7 @@ from gpuwheel.core.errors import CorruptError
 MAGIC = b"\x7fELF"
 
 ET_EXEC = 2
+ET_DYN = 3
 
 EM_CUDA = 190
 EM_AMDGPU = 224
@@ -33,7 +34,9 @@ PT_INTERP = 3
 SHT_PROGBITS = 1
 SHT_SYMTAB = 2
 SHT_STRTAB = 3
+SHT_RELA = 4
 SHT_NOBITS = 8
+SHT_REL = 9
 SHT_DYNSYM = 11
 
 SHF_ALLOC = 0x2
@@ -92,6 +95,7 @@ class ElfSection(NamedTuple):
     offset: int
     size: int
     link: int
+    info: int
 
 
 class ElfSegment(NamedTuple):
@@ -183,11 +187,11 @@ class ElfFile:
         header = self.header
         if not header.e_shoff:
             return []
-        fields = "IIWWWWI20x" if self.is_64_bit else "IIWWWWI12x"
+        fields = "IIWWWWII16x" if self.is_64_bit else "IIWWWWII8x"
         what = "the section table"
 
         # Numbers that are too large for the ELF header are kept in the first section's entry.
-        *_, first_sh_size, first_sh_link = self.record(fields, self.region, header.e_shoff, what)
+        *_, first_sh_size, first_sh_link, _ = self.record(fields, self.region, header.e_shoff, what)
         count = header.e_shnum or first_sh_size
         names_index = first_sh_link if header.e_shstrndx == _SHN_XINDEX else header.e_shstrndx
         rows = self._read_table(fields, header.e_shoff, count, header.e_shentsize, what)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from gpuwheel.backends.base.control_flow import KernelBody
 from gpuwheel.backends.base.targets import Target, sort_targets
 from gpuwheel.binaries import vendors
 from gpuwheel.binaries.distribution import Distribution
@@ -28,6 +29,25 @@ UnreadKind = Literal["Mach-O", "static library", "package", "archive"]
 _SYMBOL_VERSION = re.compile(r"(?P<family>[A-Z]+)_(?P<number>[0-9]{1,4}(?:\.[0-9]{1,4}){1,2})")
 # This name holds no number, but only glibc 2.36 and later define it.
 _SYMBOL_VERSION_ALIASES = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
+_BYTES_PER_KERNEL = 64
+
+
+@dataclass(frozen=True, slots=True)
+class ImageKernels:
+    """The kernels of one image."""
+
+    bodies: Mapping[str, KernelBody] = field(default_factory=dict)
+    """What each kernel does, by its symbol."""
+    texts: frozenset[str] = frozenset()
+    """Which of the texts that the reader was asked to search for are in the image."""
+    unreadable: str = ""
+    """Why the kernels could not be read, as a clause."""
+
+    @property
+    def size_in_memory(self) -> int:
+        """About how many bytes this takes, without the kernels' names."""
+        messages = [text for body in self.bodies.values() for text in body.messages]
+        return _BYTES_PER_KERNEL * len(self.bodies) + sum(map(len, messages))
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +65,8 @@ class DeviceImage:
     """For an AMD code object, the version of its format."""
     compression_version: int | None = None
     """If it is in a compressed offload bundle (CCOB), the version of that format."""
+    kernels: ImageKernels | None = field(default=None, compare=False)
+    """These are read only on request, and never in a vendor's library."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +91,8 @@ class DeviceModule:
     """It has no kernel and no variable, so nothing ever needs it."""
     symbols: DeviceSymbols | None = None
     """These are read only where a library's relocatable objects differ in their targets."""
+    offset: int = field(default=0, compare=False)
+    """Where in its file it starts."""
 
     @property
     def targets(self) -> tuple[Target, ...]:
@@ -247,6 +271,8 @@ class ArtifactContents:
     distribution: Distribution | None = None
     """A wheel's metadata."""
     unread: tuple[UnreadFile, ...] = ()
+    has_read_kernels: bool = False
+    """Whether the reader was asked for the kernels of each image."""
     inner_name: str | None = None
     """If the file is an archive around one wheel, that wheel's file name."""
     installed_in: Path | None = None

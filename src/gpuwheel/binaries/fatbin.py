@@ -81,8 +81,8 @@ class _EntryHeader(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class StoredCubin:
-    """A cubin in a fatbin, not yet read."""
+class FatbinPayload:
+    """A cubin or a piece of PTX in a fatbin, not yet read."""
 
     stored: FileRegion
     size: int
@@ -94,15 +94,16 @@ class StoredCubin:
         return max(self.size, self.stored.size) <= limit
 
     def read(self) -> bytes:
-        data = self.stored.read("a cubin")
+        limits.check(self.size, limits.TABLE_BYTES, "the bytes of an image")
+        data = self.stored.read("an image")
         if self.flags & _FLAG_ZSTD:
             chunks = streams.unzstd(iter([data]), self.size or 1)
-            return streams.ChunkReader(chunks).read(self.size)
+            return b"".join(streams.ChunkReader(chunks).take(self.size, exact=False))
         if self.flags & _FLAG_LZ4:
             try:
                 return bytes(lz4.block.decompress(data, uncompressed_size=self.size))
             except lz4.block.LZ4BlockError as error:
-                raise CorruptError(f"a compressed cubin is corrupt ({error})") from None
+                raise CorruptError(f"a compressed image is corrupt ({error})") from None
         return data
 
 
@@ -113,7 +114,9 @@ class Fatbin:
     size: int
     """The bytes that it takes in the file, with its header."""
     images: list[DeviceImage] = field(default_factory=list)
-    cubins: list[StoredCubin] = field(default_factory=list)
+    payloads: list[FatbinPayload] = field(default_factory=list)
+    """One for each of `images`."""
+    cubins: list[FatbinPayload] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     """Descriptions of whatever in it cannot be read."""
 
@@ -175,9 +178,12 @@ def read_fatbin(region: FileRegion) -> Fatbin:
             fatbin.unknown.append(f"a fatbin entry of version {entry.version:#x}")
         elif entry.kind in (_KIND_PTX, _KIND_CUBIN):
             fatbin.images.append(_image_of(entry))
-            stored = _without_padding(entry, payload)
+            stored = FatbinPayload(
+                _without_padding(entry, payload), _unpacked_size(entry), entry.flags
+            )
+            fatbin.payloads.append(stored)
             if entry.kind == _KIND_CUBIN:
-                fatbin.cubins.append(StoredCubin(stored, _unpacked_size(entry), entry.flags))
+                fatbin.cubins.append(stored)
         elif entry.kind != _KIND_LTO_IR:  # LTO-IR is input for a linker, and no driver loads it.
             fatbin.unknown.append(f"a fatbin entry of kind {entry.kind}")
 

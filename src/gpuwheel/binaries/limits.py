@@ -33,8 +33,15 @@ IMAGES = 200_000
 SYMBOLS = 1_000_000
 """Dynamic symbols in one library."""
 
+STEPS = 20_000_000
+STEPS_OF_ONE_IMAGE = 2_000_000
+"""Branches, stores and symbols that are looked at to judge a library's kernels, and an image's.
+
+A library may have one more for each 8 of its bytes.
+"""
+
 FACTS = 2_000_000
-"""What is kept of all the libraries of one artifact: images, plus 128-byte units of symbols."""
+"""What is kept of one artifact's libraries: images, kernels, and 128-byte units of symbols."""
 
 
 def check(amount: int, limit: int, what: str) -> None:

@@ -14,7 +14,9 @@ the whole of that, compressed with zlib or zstd, after this header:
 Version 1 has no total size. The sizes have 4 bytes in versions 1 and 2, and 8 in version 3.
 """
 
+import functools
 import struct
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import zstandard
@@ -73,6 +75,14 @@ class _BundleEntry:
         return self.id.startswith("host-")
 
 
+@dataclass(frozen=True)
+class _CompressedBundle:
+    reader: streams.ChunkReader
+    """The uncompressed bundle, from its start."""
+    total_size: int
+    uncompressed_size: int
+
+
 def is_plausible(head: bytes) -> bool:
     """Say whether these bytes look like a bundle's header.
 
@@ -96,6 +106,39 @@ def read_offload_bundle(region: FileRegion) -> OffloadBundle:
     code_object_ends = [entry.offset + entry.size for entry in entries if entry.size]
     size = max([reader.tell(), *code_object_ends])
     return _bundle_of(entries, _code_object_version(reader, entries), size)
+
+
+def code_object_readers(
+    region: FileRegion, count_skipped: Callable[[int], None]
+) -> Iterator[Callable[[], bytes]]:
+    """Yield a function that reads a code object, for each image of `read_offload_bundle`.
+
+    Call them in their order. `count_skipped` is told how many bytes must be decompressed only to
+    reach a code object, and may raise CorruptError to refuse that.
+    """
+    if region.peek(0, len(COMPRESSED_MAGIC)) == COMPRESSED_MAGIC:
+        stream = _open_compressed(region, streams.CHUNK_BYTES)
+        entries = _read_entries(stream.reader, stream.uncompressed_size)
+        read = functools.partial(_read_from_stream, stream.reader, count_skipped)
+    else:
+        entries = _read_entries(streams.ChunkReader(region.chunks(_PLAIN_READ_BYTES)), region.size)
+        read = functools.partial(_read_from_region, region)
+    for entry in entries:
+        if entry.size and not entry.is_for_host and vendors.target_of_bundle_entry(entry.id):
+            yield functools.partial(read, entry)
+
+
+def _read_from_region(region: FileRegion, entry: _BundleEntry) -> bytes:
+    return region.part(entry.offset, entry.size, "a code object").read("an image")
+
+
+def _read_from_stream(
+    reader: streams.ChunkReader, count_skipped: Callable[[int], None], entry: _BundleEntry
+) -> bytes:
+    limits.check(entry.size, limits.TABLE_BYTES, "the bytes of an image")
+    count_skipped(max(entry.offset - reader.tell(), 0))
+    reader.seek(entry.offset)
+    return b"".join(reader.take(entry.size))
 
 
 def _read_entries(reader: streams.ChunkReader, most_bytes: int) -> list[_BundleEntry]:
@@ -122,6 +165,21 @@ def _read_compressed(region: FileRegion) -> OffloadBundle:
     if method not in _METHODS:
         return OffloadBundle(region.size, [], [f"a compressed offload bundle of codec {method}"])
 
+    stream = _open_compressed(region, _PLAIN_READ_BYTES)
+    entries = _read_entries(stream.reader, stream.uncompressed_size)
+    return _bundle_of(
+        entries,
+        _code_object_version(stream.reader, entries),
+        stream.total_size,
+        compression=stream.total_size / max(stream.uncompressed_size, 1),
+        compression_version=version,
+    )
+
+
+def _open_compressed(region: FileRegion, chunk_bytes: int) -> _CompressedBundle:
+    """Start to decompress a bundle whose version and method are known ones."""
+    what = "a compressed bundle"
+    version, method = region.unpack("<HH", len(COMPRESSED_MAGIC), what)
     header = _COMPRESSED_HEADERS_BY_VERSION[version]
     header_size = struct.calcsize(header)
     if version == 1:
@@ -137,17 +195,10 @@ def _read_compressed(region: FileRegion) -> OffloadBundle:
 
     chunks = region.part(header_size, total_size - header_size, what).chunks(_COMPRESSED_READ_BYTES)
     if method == _METHOD_ZSTD:
-        reader = streams.ChunkReader(streams.unzstd(chunks, _PLAIN_READ_BYTES))
+        reader = streams.ChunkReader(streams.unzstd(chunks, chunk_bytes))
     else:
         reader = streams.ChunkReader(streams.ZlibStream(chunks))
-    entries = _read_entries(reader, uncompressed_size)
-    return _bundle_of(
-        entries,
-        _code_object_version(reader, entries),
-        total_size,
-        compression=total_size / max(uncompressed_size, 1),
-        compression_version=version,
-    )
+    return _CompressedBundle(reader, total_size, uncompressed_size)
 
 
 def _code_object_version(reader: streams.ChunkReader, entries: list[_BundleEntry]) -> int | None:

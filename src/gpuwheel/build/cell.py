@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gpuwheel.build import steps
+from gpuwheel.build import guarding, steps
 from gpuwheel.build.aftermath import keep_trees, kept_directory
 from gpuwheel.build.cache_entries import CachedFile, CacheEntry
 from gpuwheel.build.compile_cache.sccache import with_sccache
@@ -247,6 +247,13 @@ def _stamp_and_admit(build: CellBuild, body: CachedFile) -> Admission:
     build.report_step("auditing")
     stamp = steps.make_stamp(build, body)
     load = LoadStep(build, body)
+    calls = read_calls(body.compiler_calls)
+    source_files = steps.source_files(build).files
+    build_findings = list(check_calls(build.cell, calls))
+    if build.options.guards:
+        build_findings += guarding.check_compiled_cell(
+            build, guarding.record_of(calls, source_files)
+        )
     with scratch_directory() as scratch:
         if build.kind is ArtifactKind.ARCHIVE:
             sealed = scratch / f"{body.path.name}.gz"
@@ -257,10 +264,10 @@ def _stamp_and_admit(build: CellBuild, body: CachedFile) -> Admission:
         candidate = Candidate(
             kind=build.kind,
             path=sealed,
-            build_findings=list(check_calls(build.cell, read_calls(body.compiler_calls))),
+            build_findings=build_findings,
             cell=build.cell,
             stamp=stamp,
-            source_files=steps.source_files(build).files,
+            source_files=source_files,
             engine=build.engine.name,
         )
         admission = admit(candidate, build.matrix, build.directory, load.run)
@@ -311,4 +318,5 @@ def _record_memo_key(build: CellBuild) -> object:
     source = build.source
     origin = [source.commit, source.dirty, source.digest]
     load_pins = repr(build.toolchain.locked.load)
-    return ["build record", build.inputs.key, build.matrix.digest, origin, load_pins]
+    checks = [build.matrix.digest, load_pins, build.options.guards]
+    return ["build record", build.inputs.key, origin, checks]

@@ -5,12 +5,12 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 
 from gpuwheel.build.host_inputs import host_inputs
 from gpuwheel.build.variables import cell_variables
 from gpuwheel.core import memo
-from gpuwheel.core.files import digest_of, sha256_of
+from gpuwheel.core.files import digest_of
+from gpuwheel.core.own_files import own_files_digest
 from gpuwheel.core.reproducible import source_date_epoch
 from gpuwheel.core.text import first_few
 from gpuwheel.matrix.cell import Cell
@@ -71,17 +71,9 @@ class BuildInputs:
 
 @functools.cache
 def gpuwheel_digest() -> str:
-    """Return a digest of gpuwheel's own files, and of the versions of the tools that it runs.
-
-    The version number would not do, since a checkout of gpuwheel changes under one version.
-    """
-    package = Path(__file__).parent.parent
-    files = {}
-    for path in package.rglob("*.*"):
-        if "__pycache__" not in path.parts and path.is_file():
-            files[path.relative_to(package).as_posix()] = sha256_of(path)
+    """Return a digest of gpuwheel's own files, and of the versions of the tools that it runs."""
     tools = [metadata.version("cibuildwheel"), metadata.version("sccache")]
-    return digest_of([files, tools, zlib.ZLIB_RUNTIME_VERSION])
+    return digest_of([own_files_digest(), tools, zlib.ZLIB_RUNTIME_VERSION])
 
 
 def sdist_inputs(cell: Cell, toolchain: Toolchain, source: Snapshot, engine: str) -> BuildInputs:

@@ -1,7 +1,6 @@
 """The checks that a run makes before and after it builds, beyond those of `plan` and the audit."""
 
 import functools
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from packaging.requirements import Requirement
@@ -9,10 +8,7 @@ from packaging.requirements import Requirement
 from gpuwheel.backends.base.targets import UnspellableError
 from gpuwheel.backends.dialects import Dialects
 from gpuwheel.build.compile_cache.stores import ObjectStore
-from gpuwheel.build.inputs import gpuwheel_digest
 from gpuwheel.build.results import CellResult
-from gpuwheel.build.sources import ProjectSnapshots
-from gpuwheel.core import memo
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import first_few
 from gpuwheel.core.wheel_names import WheelName
@@ -23,29 +19,6 @@ from gpuwheel.project.metadata import read_metadata
 from gpuwheel.toolchains.free_threading import check_locked_wheels
 from gpuwheel.toolchains.locking import Lock
 from gpuwheel.toolchains.model import ToolchainRequest, names_torch
-
-logger = logging.getLogger(__name__)
-
-
-def check_guards(
-    matrix: Matrix, cells: list[Cell], snapshots: ProjectSnapshots, *, use_cache: bool
-) -> list[Finding]:
-    """Run `gpuwheel guards`, or repeat its findings if nothing has changed since it last ran.
-
-    On a large tree, the guards take longer than all the rest of a run that builds nothing.
-    """
-    sources = {cell.id: snapshots.of(cell).digest for cell in cells}
-    memo_key = ["guards", gpuwheel_digest(), str(matrix.path.resolve()), matrix.digest, sources]
-    remembered = memo.get(memo_key) if use_cache else None
-    if remembered is not None:
-        logger.debug("repeating the guards' findings, since the matrix and source are unchanged")
-        return [Finding.from_json(finding) for finding in remembered]
-
-    from gpuwheel.guards.run import guard  # A run that finds its memo need not import the guards.
-
-    findings = guard(matrix, cells).findings
-    memo.put(memo_key, [finding.as_json() for finding in findings])
-    return findings
 
 
 def check_lock(lock: Lock, requests: Mapping[str, ToolchainRequest]) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwheel.build import rules
+from gpuwheel.build import guarding, rules
 from gpuwheel.build.budget import Budget
 from gpuwheel.build.cell import attempt_cell, reuse_cell
 from gpuwheel.build.context import BuildOptions, CellBuild
@@ -91,8 +91,11 @@ def build_matrix(
                 findings.add(load_pins.check_complete(cell_id, locked, request))
         snapshots = ProjectSnapshots(matrix, _output_paths(matrix, wheelhouse, options), cleanup)
         if options.guards:
-            use_cache = options.use_cache
-            findings.add(rules.check_guards(matrix, host_cells, snapshots, use_cache=use_cache))
+            findings.add(
+                guarding.check_before_building(
+                    matrix, host_cells, wheelhouse, use_cache=options.use_cache
+                )
+            )
 
         # Choose the engine, which decides what else can be built here.
         engine = cleanup.enter_context(open_engine(options.engine if requests else "local"))
@@ -139,6 +142,10 @@ def build_matrix(
             to_compile = _move_to_engine(to_compile, engine)
             builds |= to_compile
 
+        if options.guards:
+            compiling = [build.cell for build in to_compile.values()]
+            guarding.warn_before_compiling(matrix, compiling, wheelhouse, progress)
+
         # Compile the rest, and then one sdist for each project.
         results |= _compile_side_by_side(to_compile, options.budget)
         cell_results = [results[cell.id] for cell in cells]
@@ -149,6 +156,10 @@ def build_matrix(
             sdists = _build_sdists(builds.values(), results, wheelhouse, findings)
 
     # Finish with what concerns all the wheels together.
+    if options.guards:
+        findings.add(
+            guarding.warnings_and_notes(matrix, cells, wheelhouse, use_cache=options.use_cache)
+        )
     bundles = []
     if matrix.bundle:
         from gpuwheel.build.bundling import make_bundles  # Only bundles need what it imports.

@@ -12,6 +12,7 @@ They share a model of the GPU driver's loader, which `inspect` shows:
     library_support     how much of one library's device code a GPU can load
     artifact_support    the same for a whole artifact, whose libraries may be alternatives
     gaps                what a GPU cannot load, and whether the artifact can do without it
+    kernels/            which kernels do nothing on a GPU that loads them, or are missing there
     kernel_sources      where an artifact with no device code gets its kernels from
     verdict             an audit in one word
     toolkit_detection   which toolkit a file claims to be for, and which its bytes show

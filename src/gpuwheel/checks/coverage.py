@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from gpuwheel import backends
 from gpuwheel.backends import compatibility
 from gpuwheel.backends.base.targets import Gpu, ImageChoice, Target, chips_of
+from gpuwheel.backends.ranges import TargetRange, meets
 from gpuwheel.core.findings import Finding, severity_of
 from gpuwheel.core.platforms import Os
 from gpuwheel.core.text import comma_list
@@ -83,20 +84,27 @@ def op_unavailable(op: "Operation", coverages: Iterable[GpuCoverage]) -> Iterato
         return
     shortfalls = []
     lacking = []
+    ranges = [each for each in op.requires if isinstance(each, TargetRange)]
+    is_too_new = False
     for coverage in coverages:
         image = coverage.choice.image
         if image is None or coverage.gpu not in op.gpus:
             continue
-        if not any(compatibility.satisfies(image, minimum) for minimum in op.requires):
+        if not any(meets(image, requirement) for requirement in op.requires):
+            is_too_new = is_too_new or any(each.ends_before(image) for each in ranges)
             shortfalls.append(f"{coverage.gpu} loads {image}")
             lacking.append(coverage.gpu)
     if shortfalls:
-        required = dict.fromkeys(str(target.machine_code()) for target in op.requires)
+        required = dict.fromkeys(
+            str(each if isinstance(each, TargetRange) else each.machine_code())
+            for each in op.requires
+        )
+        remedy = "Give the operation code for it" if is_too_new else "Add a newer target"
         yield Finding(
             "error",
             "op-unavailable",
             f"{op.name} needs code compiled for {' or '.join(required)}, but "
             f"{comma_list(shortfalls)}. "
-            "Add a newer target, or list the GPU under the operation's `except`.",
+            f"{remedy}, or list the GPU under the operation's `except`.",
             gpus=chips_of(lacking),
         )

@@ -27,6 +27,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="ID",
         help="the cell to audit against (default: the one that the artifact records)",
     )
+    parser.add_argument(
+        "--kernels",
+        action="store_true",
+        help="also name the kernels that are missing, empty or only trap on a promised GPU",
+    )
 
 
 def run(args: Namespace, output: Output) -> int:
@@ -37,6 +42,7 @@ def run(args: Namespace, output: Output) -> int:
         matrix_path=args.matrix,
         cell_id=args.cell,
         only=args.only,
+        kernels=args.kernels,
     )
     findings: list[Finding] = []
     rows = []
@@ -54,7 +60,7 @@ def run(args: Namespace, output: Output) -> int:
         if is_for_macos(outcome.contents):
             unread += [file.path for file in outcome.contents.unread if file.kind == "Mach-O"]
         if output.json:
-            documents.append(_as_json(outcome))
+            documents.append(_as_json(outcome, kernels=args.kernels))
 
     output.table(["Audit", "Artifact"], rows)
     if unread:
@@ -73,5 +79,6 @@ def _rank(finding: Finding) -> int:
     return _WORST_FIRST.index(finding.severity)
 
 
-def _as_json(audited: AuditedArtifact) -> dict[str, object]:
-    return artifact_json.describe(audited.contents, audited.gpus) | {"cell": audited.cell_id}
+def _as_json(audited: AuditedArtifact, *, kernels: bool) -> dict[str, object]:
+    document = artifact_json.describe(audited.contents, audited.gpus, kernels=kernels)
+    return document | {"cell": audited.cell_id}

@@ -32,12 +32,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_matrix(
         parser, default="none, so only the operations that the artifacts record are compared"
     )
+    parser.add_argument(
+        "--kernels",
+        action="store_true",
+        help="also name the kernels that worked on a GPU and no longer do",
+    )
 
 
 def run(args: Namespace, output: Output) -> int:
     matrix = _load_matrix_if_asked(args)
     operations = operations_of_cells(matrix.select(args.only)) if matrix else {}
-    comparisons = diff_releases(args.old, args.new, operations)
+    comparisons = diff_releases(args.old, args.new, operations, kernels=args.kernels)
     findings: list[Finding] = []
     for comparison in comparisons:
         _show(output, comparison)
@@ -87,5 +92,12 @@ def _as_json(comparison: ArtifactComparison) -> dict[str, object]:
         "name": comparison.name,
         "old": str(comparison.old) if comparison.old else None,
         "new": str(comparison.new) if comparison.new else None,
-        "changes": [asdict(change) for change in comparison.changes],
+        "changes": [_change_as_json(change) for change in comparison.changes],
     }
+
+
+def _change_as_json(change: Change) -> dict[str, object]:
+    fields = asdict(change)
+    if not change.gpus:
+        del fields["gpus"]
+    return fields

@@ -3,8 +3,10 @@
 import posixpath
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuwheel import backends
+from gpuwheel.api.results import KernelReport
 from gpuwheel.backends.base.targets import Gpu
 from gpuwheel.binaries import vendors
 from gpuwheel.binaries.artifact import find_artifacts, read_artifact
@@ -29,6 +31,7 @@ from gpuwheel.checks.toolkit_detection import detected_toolkit
 from gpuwheel.checks.verdict import is_for_macos
 from gpuwheel.cli import artifact_json, options
 from gpuwheel.cli.output import Output, shown, wrapped
+from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list, first_few, human_size
 
 _IN_A_TABLE: dict[Runs, str] = {
@@ -48,24 +51,43 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--exports", action="store_true", help="also list the symbols that each library exports"
     )
+    parser.add_argument(
+        "--kernels",
+        action="store_true",
+        help="also name the kernels that are missing, empty or only trap on a GPU",
+    )
 
 
 def run(args: Namespace, output: Output) -> int:
     gpus = options.gpus_of(args)
     documents = []
+    findings: list[Finding] = []
     for given_path in args.files:
         for path in find_artifacts(given_path):
-            contents = read_artifact(path)
+            contents = read_artifact(path, kernels=args.kernels)
+            kernels = _kernel_report(contents, gpus) if args.kernels else None
+            findings += kernels.findings if kernels else ()
             if output.json:
-                documents.append(artifact_json.describe(contents, gpus, exports=args.exports))
+                document = artifact_json.describe(contents, gpus, exports=args.exports)
+                if kernels:
+                    document["kernels"] = artifact_json.describe_kernels(kernels)
+                documents.append(document)
                 continue
-            _show_artifact(output, contents, gpus)
+            _show_artifact(output, contents, gpus, kernels)
             if args.exports:
                 _show_exports(output, contents)
-    return output.finish([], artifacts=documents)
+    return output.conclude(findings, artifacts=documents)
 
 
-def _show_artifact(output: Output, contents: ArtifactContents, gpus: Sequence[Gpu]) -> None:
+def _kernel_report(contents: ArtifactContents, gpus: Sequence[Gpu]) -> KernelReport:
+    from gpuwheel.api.kernel_reports import kernel_report_of  # A plain `inspect` does without.
+
+    return kernel_report_of(contents, gpus)
+
+
+def _show_artifact(
+    output: Output, contents: ArtifactContents, gpus: Sequence[Gpu], kernels: KernelReport | None
+) -> None:
     """Print an answer for each GPU in `gpus`, a table of GPUs, and then the libraries."""
     summary = [contents.kind, human_size(contents.size)]
     if contents.glibc:
@@ -79,7 +101,10 @@ def _show_artifact(output: Output, contents: ArtifactContents, gpus: Sequence[Gp
     libraries = gpu_libraries(contents)
     for gpu in gpus:
         output.say()
-        _show_answer(output, artifact_support(contents, libraries, gpu))
+        lost = [each for each in kernels.lost if each.gpu == str(gpu.chip)] if kernels else []
+        _show_answer(output, artifact_support(contents, libraries, gpu), lacks_kernels=bool(lost))
+    if kernels and libraries:
+        _show_kernels(output, kernels)
 
     output.say()
     listed_gpus = gpus or _gpus_worth_listing(libraries)
@@ -103,6 +128,20 @@ def _show_artifact(output: Output, contents: ArtifactContents, gpus: Sequence[Gp
     _show_unread_files(output, contents)
     _show_libraries_without_device_code(output, contents)
     output.say()
+
+
+def _show_kernels(output: Output, report: KernelReport) -> None:
+    """Print the findings on the kernels, and then how many of them work on each GPU."""
+    output.findings([replace(finding, where=None) for finding in report.findings], wrap=True)
+    output.say()
+    rows = []
+    for gpu, counts in report.counts.items():
+        traps = sum(counts.get(state, 0) for state in ("traps", "traps-in-loop", "prints"))
+        lost = sum(len(each.symbols) for each in report.lost if each.gpu == gpu)
+        numbers = [counts["real"], counts.get("empty", 0), traps, counts.get("missing", 0), lost]
+        rows.append([gpu, *map(str, numbers)])
+    if rows:
+        output.table(["Kernels on", "Real", "Empty", "Trap", "Missing", "With no stand-in"], rows)
 
 
 def _say_that_there_is_no_code(contents: ArtifactContents) -> str:
@@ -226,10 +265,12 @@ def _show_gpu_table(
     output.table(["GPU", "Overall", "Driver", *numbers], rows)
 
 
-def _show_answer(output: Output, overall: ArtifactSupport) -> None:
+def _show_answer(output: Output, overall: ArtifactSupport, *, lacks_kernels: bool) -> None:
     """Say in a sentence whether the artifact runs on a GPU, and then why any library does not."""
     gaps = gaps_of(overall)
     answer = f"On {overall.gpu} it {_how_it_runs(overall, gaps)}"
+    if lacks_kernels and not gaps:
+        answer += ", except for the kernels named below"
     if overall.minimum_driver:
         answer += f"; it needs driver {overall.minimum_driver} or later"
     output.say(wrapped(f"{answer}."))

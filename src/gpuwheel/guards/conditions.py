@@ -4,13 +4,16 @@ A header is included by many files, nearly always with the same macros. So a con
 again only if a macro that it reads has a state that the condition has not met before.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpuwheel.guards.expressions import evaluate
 from gpuwheel.guards.lexing import Tokens
 from gpuwheel.guards.macros import Macro
 from gpuwheel.guards.states import MacroState, MacroStates, Mask, lowest_bit
+
+ChangedMacros = Callable[[str], MacroState | None]
+"""A function that gives a macro's state, or None if that is still the initial one."""
 
 
 @dataclass(eq=False)
@@ -40,9 +43,9 @@ class Condition:
         # The key has the state of each of those names, or None where it is the initial one.
         self._cache: dict[tuple[MacroState | None, ...], Answers] = {}
 
-    def answers(self, changed: Mapping[str, MacroState]) -> Answers:
+    def answers(self, changed: ChangedMacros) -> Answers:
         """Return the answers, given the macros that have changed since the start of the file."""
-        cached = self._cache.get(tuple(map(changed.get, self._names_read)))
+        cached = self._cache.get(tuple(map(changed, self._names_read)))
         if cached is not None:
             return cached
 
@@ -52,10 +55,10 @@ class Condition:
             # The old keys say nothing of these names, so they cannot be compared with new ones.
             self._names_read += tuple(new_names)
             self._cache.clear()
-        self._cache[tuple(map(changed.get, self._names_read))] = answers
+        self._cache[tuple(map(changed, self._names_read))] = answers
         return answers
 
-    def _evaluate_in_all_passes(self, changed: Mapping[str, MacroState]) -> Answers:
+    def _evaluate_in_all_passes(self, changed: ChangedMacros) -> Answers:
         """Evaluate the condition once for each group of passes that agree on what it reads."""
         answers = Answers()
         remaining = self._states.all_passes
@@ -69,7 +72,7 @@ class Condition:
         return answers
 
     def _evaluate_in_first_pass(
-        self, passes: Mask, changed: Mapping[str, MacroState], macros_read: dict[str, MacroState]
+        self, passes: Mask, changed: ChangedMacros, macros_read: dict[str, MacroState]
     ) -> tuple[bool | None, Mask]:
         """Return the answer in the first of these passes, and those that must give the same.
 
@@ -80,7 +83,7 @@ class Condition:
 
         def lookup(name: str) -> Macro:
             nonlocal agreeing
-            state = changed.get(name) or self._states.initial(name)
+            state = changed(name) or self._states.initial(name)
             macros_read[name] = state
             macro, sharing = state.part_at(bit)
             agreeing &= sharing

@@ -5,9 +5,10 @@ and testing it too early is a common way to compile an operation out by mistake.
 lists its version macros and their headers.
 """
 
+import fnmatch
 import functools
+import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Literal
 
 from gpuwheel import backends
@@ -71,4 +72,9 @@ def _is_fully_known(header: str) -> bool:
 
 
 def _matches_any(header: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(header, pattern) for pattern in patterns)
+    return bool(_as_one_pattern(tuple(patterns)).match(header))
+
+
+@functools.cache
+def _as_one_pattern(globs: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(glob) for glob in globs) or "(?!)")

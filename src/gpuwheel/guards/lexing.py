@@ -28,6 +28,7 @@ _DIRECTIVE_LINE = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
+_PUNCTUATION = re.compile(r"[(){};]")
 _NAME_AND_REST = re.compile(r"\s*([a-z_]+)(.*)")
 _TOKEN = re.compile(
     r"""[LuU8]{0,2}'(?:[^'\\]|\\.)+'            # A character.
@@ -81,6 +82,24 @@ def find_directives(code: str) -> Iterator[Directive]:
         parts = _NAME_AND_REST.match(match["text"].replace(_SPLICE, ""))
         if parts:
             yield Directive(line, parts[1], parts[2].strip())
+
+
+def plain_lines(code: str) -> list[str]:
+    """Return the lines of text that has been through `strip_comments`, without its directives.
+
+    Literals lose their brackets and semicolons, so that those which remain can simply be counted.
+    """
+
+    def only_line_breaks(match: re.Match[str]) -> str:
+        return "\n" * match[0].count("\n")
+
+    def defused(match: re.Match[str]) -> str:
+        if match["raw_string"]:
+            return '"()"' + only_line_breaks(match)
+        return _PUNCTUATION.sub(" ", match[0].replace(_SPLICE, "")) + only_line_breaks(match)
+
+    code = _DIRECTIVE_LINE.sub(only_line_breaks, code)
+    return _COMMENT_OR_LITERAL.sub(defused, code).replace(_SPLICE, "\n").split("\n")
 
 
 def tokenize(text: str) -> Tokens:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, assert_never
 
 from gpuwheel.backends.base.macros import MacroValue, Presence
@@ -28,6 +28,8 @@ class Macro:
     """For a toolkit's version macro that is undefined, the header that would define it."""
     origin: Branch | None = None
     """The branch that defines it, or that would have defined it had it not been off."""
+    assumption: str | None = None
+    """If this is only what the build is thought to do, where that comes from."""
 
 
 UNKNOWN = Macro("unknown")
@@ -67,6 +69,12 @@ def macro_with_value(value: MacroValue) -> Macro:
 
 
 @functools.cache
+def assumed(macro: Macro, assumption: str) -> Macro:
+    """Return the same macro as something that is thought to be so, and was not seen."""
+    return macro if macro.status == "unknown" else replace(macro, assumption=assumption)
+
+
+@functools.cache
 def awaiting_header(header: str) -> Macro:
     """Return a version macro that is undefined because this header has not been included."""
     return Macro("undefined", missing_header=header)
@@ -84,5 +92,7 @@ def macro_after(change: MacroChange) -> Macro:
             return UNDEFINED
         case "pop":
             return UNDECIDED  # What `#pragma push_macro` saved is not followed.
+        case "configure":
+            return UNDECIDED
         case _:
             assert_never(change.kind)

@@ -10,6 +10,7 @@ from gpuwheel.backends.base.targets import Target, sort_targets
 from gpuwheel.core.compilers import Compiler
 from gpuwheel.core.platforms import Arch, Os
 from gpuwheel.guards import headers
+from gpuwheel.guards.lexing import is_name, tokenize
 from gpuwheel.guards.macros import (
     UNDEFINED,
     UNKNOWN,
@@ -73,6 +74,18 @@ class CompilerPass:
             return UNDEFINED
         value = self._toolkit_macros.device_macro(name, self.language, self.target, toolkit)
         return macro_with_value(value)
+
+    def accepts(self, name: str, macro: Macro) -> bool:
+        """Say whether what the build does to a macro counts, given what else is known of it."""
+        if name in self.cell.settings.defines:
+            return False
+        toolkit = self.cell.version
+        if toolkit and name in self._toolkit_macros.translated_macros(toolkit):
+            return self.language == "gpu" or not name.startswith("_")
+        if self.macro(name).status == "unknown":
+            return True
+        # A real command line overrides the compiler, but its silence or an assumption does not.
+        return macro.status == "defined" and not macro.assumption
 
     def version_macro(self, name: str) -> Macro | None:
         """Return a version macro as its header defines it, or None if it is another toolkit's."""
@@ -212,6 +225,26 @@ def passes_of(cell: Cell) -> list[CompilerPass]:
 def mentions_device_macro(text: str) -> bool:
     """Say whether the text of a condition has a macro that depends on the target."""
     return any(pattern.search(text) for pattern in _device_macro_patterns().values())
+
+
+def names_a_target(macro_name: str) -> bool:
+    """Say whether a macro is defined for only some targets, as __gfx90a__ is."""
+    patterns = [backend.macros.target_macro_pattern for backend in backends.every()]
+    return any(pattern and re.fullmatch(pattern, macro_name) for pattern in patterns)
+
+
+def device_macros_in(text: str, backend: str) -> list[str]:
+    """Return the macros in a text that only this back end's device code has."""
+    names = [token for token in tokenize(text) if is_name(token)]
+    return [name for name in names if backend in _backends_with_device_macro(name)]
+
+
+def tests_only_the_platform(text: str) -> bool:
+    """Say whether a condition's macros all name a system, a processor or a host compiler."""
+    platform = {"defined", "__clang__", "__clang_major__", "__GNUC__", "_MSC_VER", "_MSC_FULL_VER"}
+    platform.update(_NEVER_DEFINED, _MINGW_MACROS)
+    platform.update(*_OS_MACROS.values(), *_GNU_ARCH_MACROS.values(), *_MSVC_ARCH_MACROS.values())
+    return all(token in platform for token in tokenize(text) if is_name(token))
 
 
 @functools.cache

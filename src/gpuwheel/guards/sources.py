@@ -4,13 +4,16 @@ Nothing is evaluated here, so a file is parsed once however often it is included
 by identity, which makes them cheap keys for the caches of `walk`.
 """
 
+import bisect
 import codecs
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from gpuwheel.guards.files import TEMPLATE_SUFFIXES
 from gpuwheel.guards.lexing import Directive, Tokens, find_directives, strip_comments, tokenize
 
 _OPENING_DIRECTIVES = ("if", "ifdef", "ifndef")
@@ -32,9 +35,9 @@ class Include:
 
 @dataclass(eq=False, slots=True)
 class MacroChange:
-    """A #define, an #undef or a `#pragma pop_macro`."""
+    """A #define, an #undef, a `#pragma pop_macro`, or a line that the build will fill in."""
 
-    kind: Literal["define", "undef", "pop"]
+    kind: Literal["define", "undef", "pop", "configure"]
     name: str
     branch: "Branch | None"
     """The innermost branch that it stands in."""
@@ -53,8 +56,8 @@ class Branch:
     """Its first line as messages show it, such as "#ifdef FOO"."""
     condition: Tokens | None
     """Its condition, with #ifdef rewritten to use `defined`. It is None for #else."""
-    earlier: "tuple[Branch, ...]"
-    """The branches before it in the same conditional."""
+    conditional: "Conditional" = field(repr=False)
+    """All the branches from its #if to its #endif, itself among them."""
     parent: "Branch | None"
     end: int = _END_OF_FILE
     """The line of the directive that ends it."""
@@ -67,9 +70,9 @@ class Branch:
             yield branch
             branch = branch.parent
 
-    def with_earlier(self) -> "tuple[Branch, ...]":
+    def with_earlier(self) -> "list[Branch]":
         """Return the branches whose conditions decide whether this one is taken, in order."""
-        return (*self.earlier, self)
+        return self.conditional[: self.conditional.index(self) + 1]
 
 
 Conditional = list[Branch]
@@ -89,20 +92,32 @@ class SourceFile:
     """All its branches at any depth, in the order of their lines."""
     include_once: bool = False
     """Whether it has an include guard or `#pragma once`. An include guard is not a branch."""
+    changes: list[MacroChange] = field(default_factory=list)
+    """All its #defines and their like, at any depth."""
+    conditionals: list[Conditional] = field(default_factory=list)
+    """All its conditionals at any depth, in the order of their first lines."""
+
+    @functools.cached_property
+    def directory(self) -> str:
+        return self.path.parent.as_posix()
 
     def branch_at(self, line: int) -> Branch | None:
         """Return the innermost branch that holds a line, or None if it is outside every #if."""
-        for branch in reversed(self.branches):
-            if branch.line < line < branch.end:
-                return branch
-        return None
+        before = bisect.bisect_left(self.branches, line, key=lambda branch: branch.line)
+        branch = self.branches[before - 1] if before else None
+        while branch and line >= branch.end:
+            branch = branch.parent
+        return branch
 
 
 def read_source(path: Path) -> SourceFile:
     """Parse a file. Nothing in it is an error, since reporting errors is the compiler's job."""
     data = path.read_bytes()
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    return parse_source(path, data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace"))
+
+
+def parse_source(path: Path, text: str) -> SourceFile:
     source = SourceFile(path, strip_comments(text.replace("\r\n", "\n")))
 
     directives = list(find_directives(source.code))
@@ -159,6 +174,7 @@ class _TreeBuilder:
     def __init__(self, source: SourceFile) -> None:
         self._source = source
         self._open_conditionals: list[Conditional] = []
+        self._is_template = source.path.name.endswith(TEMPLATE_SUFFIXES)
 
     def add(self, directive: Directive) -> None:
         name = directive.name
@@ -166,13 +182,14 @@ class _TreeBuilder:
         body = current.body if current else self._source.body
 
         if name in _OPENING_DIRECTIVES:
-            conditional = [self._new_branch(directive, earlier=(), parent=current)]
+            conditional: Conditional = []
+            self._add_branch(directive, conditional, parent=current)
             body.append(conditional)
+            self._source.conditionals.append(conditional)
             self._open_conditionals.append(conditional)
         elif name in _ALTERNATIVE_DIRECTIVES and current:
             current.end = directive.line
-            conditional = self._open_conditionals[-1]
-            conditional.append(self._new_branch(directive, tuple(conditional), current.parent))
+            self._add_branch(directive, current.conditional, current.parent)
         elif name == "endif" and current:
             current.end = directive.line
             self._open_conditionals.pop()
@@ -180,22 +197,26 @@ class _TreeBuilder:
             body.append(_parse_include(directive))
         elif name == "pragma" and directive.text == "once":
             self._source.include_once = True
-        elif change := _parse_macro_change(directive, current):
-            body.append(change)
+        else:
+            change = _parse_placeholder(directive, current) if self._is_template else None
+            change = change or _parse_macro_change(directive, current)
+            if change:
+                body.append(change)
+                self._source.changes.append(change)
 
-    def _new_branch(
-        self, directive: Directive, earlier: tuple[Branch, ...], parent: Branch | None
-    ) -> Branch:
+    def _add_branch(
+        self, directive: Directive, conditional: Conditional, parent: Branch | None
+    ) -> None:
         branch = Branch(
             path=self._source.path,
             line=directive.line,
             directive=" ".join(f"#{directive.name} {directive.text}".split()),
             condition=_condition_of(directive),
-            earlier=earlier,
+            conditional=conditional,
             parent=parent,
         )
+        conditional.append(branch)
         self._source.branches.append(branch)
-        return branch
 
 
 def _parse_include(directive: Directive) -> Include:
@@ -203,6 +224,16 @@ def _parse_include(directive: Directive) -> Include:
     if not match or directive.name == "include_next":
         return Include("", quoted=False)
     return Include(match["quoted"] or match["bracketed"], quoted=bool(match["quoted"]))
+
+
+def _parse_placeholder(directive: Directive, branch: Branch | None) -> MacroChange | None:
+    """Recognise a line of a template that CMake, Meson or Autoconf rewrites."""
+    is_filled_in = directive.name == "define" and re.search(r"@\w+@|\$\{", directive.text)
+    if is_filled_in or directive.name in ("cmakedefine", "mesondefine", "undef"):
+        match = _DEFINITION.match(directive.text.removeprefix("01").lstrip())  # #cmakedefine01
+        if match:
+            return MacroChange("configure", match["name"], branch)
+    return None
 
 
 def _parse_macro_change(directive: Directive, branch: Branch | None) -> MacroChange | None:

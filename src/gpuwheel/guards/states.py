@@ -82,11 +82,11 @@ class MacroStates:
         parts = [(macro, surely)]
         for old_macro, mask in state.parts:
             parts.append((old_macro, mask & ~(surely | perhaps)))
-            parts.append((_one_or_the_other(old_macro, macro), mask & perhaps))
+            parts.append((one_or_the_other(old_macro, macro), mask & perhaps))
         return self.from_parts(parts)
 
 
-def _one_or_the_other(old: Macro, new: Macro) -> Macro:
+def one_or_the_other(old: Macro, new: Macro) -> Macro:
     """Return what is still known of a macro that has one of these two definitions."""
     if old.status != new.status or old.status == "unknown":
         return UNDECIDED

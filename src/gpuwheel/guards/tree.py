@@ -1,90 +1,101 @@
-"""Know a project's files: the language of each, and which one an #include means."""
+"""Read a project's files as they are needed, and find the one that an #include means."""
 
 import functools
 import logging
-import os
+import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 
-from gpuwheel import backends
-from gpuwheel.backends.base.macros import Language
 from gpuwheel.guards import headers
-from gpuwheel.guards.sources import Include, SourceFile, read_source
+from gpuwheel.guards.files import TEMPLATE_SUFFIXES, ProjectFiles
+from gpuwheel.guards.sources import Include, SourceFile, parse_source, read_source
 
 logger = logging.getLogger(__name__)
-
-_CPLUSPLUS_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++")
-_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".ipp", ".tpp")
-_BUILD_FILE = re.compile(
-    r"CMakeLists\.txt|setup\.py|pyproject\.toml|meson\.build|Makefile|.*\.(cmake|in|mk)"
-)
-
-
-@functools.cache
-def language_of(suffix: str) -> Language | None:
-    """Return the language of files with this suffix, or None if they are not source files."""
-    if suffix == ".c":
-        return "c"
-    if suffix in _CPLUSPLUS_SUFFIXES:
-        return "c++"
-    if suffix in _HEADER_SUFFIXES:
-        return "header"
-    if any(suffix in backend.macros.device_suffixes for backend in backends.every()):
-        return "gpu"
-    return None
 
 
 class SourceTree:
     """All the files of a project. Each is parsed when it is first needed, and only once."""
 
-    def __init__(self, files: Iterable[Path]) -> None:
-        self._files = set(files)
-        self._files_by_name: dict[str, list[Path]] = defaultdict(list)
-        for path in sorted(self._files):
-            self._files_by_name[path.name].append(path)
-        self.read = functools.cache(read_source)
+    def __init__(self, files: ProjectFiles) -> None:
+        self.files = files
+        self.unreadable: dict[Path, str] = {}
+        """The files that could not be read, each with the reason. They are taken for empty."""
+        self._paths = set(files.everything)
+        self._paths_by_name: dict[str, list[str]] = defaultdict(list)
+        for path in files.everything:
+            self._paths_by_name[path.rpartition("/")[2]].append(path)
+        self.read = functools.cache(self._read)
+        self.build_may_define = functools.cache(self._build_may_define)
         self._find_header = functools.cache(self._search_for_header)
 
     @functools.cached_property
+    def text_of_build_files(self) -> str:
+        """All the project's files such as CMakeLists.txt, one after the other."""
+        return "\n".join(self._text_of(name) for name in self.files.build_files)
+
+    @functools.cached_property
     def words_in_build_files(self) -> frozenset[str]:
-        """Every word in files such as CMakeLists.txt. The build may define any of them."""
-        words: set[str] = set()
-        for path in self._files:
-            if _BUILD_FILE.fullmatch(path.name):
-                words.update(re.findall(r"\w+", path.read_text("latin-1")))
+        """Every word in those files. The build may define any of them."""
+        words = set(re.findall(r"\w+", self.text_of_build_files))
         # The option -DFOO has the word DFOO.
         return frozenset(words | {word.removeprefix("D") for word in words})
+
+    def _build_may_define(self, name: str) -> bool:
+        """Say whether a build file has a name, or any Python module that a setup.py may use."""
+        modules = (path for path in self.files.everything if path.endswith(".py"))
+        return name in self.words_in_build_files or any(
+            name in self._text_of(each) for each in modules
+        )
+
+    def _text_of(self, name: str) -> str:
+        try:
+            return Path(name).read_text("latin-1")
+        except OSError as error:
+            self.unreadable[Path(name)] = str(error.strerror)
+            return ""
+
+    def named(self, file_name: str) -> list[str]:
+        """Return the paths of the files with this name, or else those of its templates."""
+        for suffix in ("", *TEMPLATE_SUFFIXES):
+            if file_name + suffix in self._paths_by_name:
+                return self._paths_by_name[file_name + suffix]
+        return []
 
     def resolve(self, include: Include, includer: SourceFile) -> SourceFile | None:
         """Return the project's file that an #include means.
 
         Return None for a header from outside the project, and where several files could be meant.
         """
-        path = self._find_header(include.name, include.quoted, includer.path.parent)
+        path = self._find_header(include.name, include.quoted, includer.directory)
         return self.read(path) if path else None
 
-    def _search_for_header(self, name: str, quoted: bool, directory: Path) -> Path | None:
+    def _read(self, name: str) -> SourceFile:
+        path = Path(name)
+        try:
+            return read_source(path)
+        except OSError as error:
+            self.unreadable[path] = str(error.strerror)
+            return parse_source(path, "")
+
+    def _search_for_header(self, name: str, quoted: bool, directory: str) -> str | None:
         """Find the header that a file in `directory` includes.
 
-        The build's include path is not known, so this takes the nearest file whose path ends in the
-        header's name.
+        This takes the nearest file whose path ends in the header's name, so that it needs no
+        include path.
         """
         if quoted:
-            beside = Path(os.path.normpath(directory / name))
-            if beside in self._files:
+            beside = posixpath.normpath(f"{directory}/{name}")
+            if beside in self._paths:
                 return beside
-        if headers.is_system_or_toolkit_header(name):
-            return None
 
-        wanted = Path(name)
-        by_shared_depth: dict[int, list[Path]] = defaultdict(list)
-        for path in self._files_by_name.get(wanted.name, ()):
-            if path.parts[-len(wanted.parts) :] == wanted.parts:
-                shared = Path(os.path.commonpath([path, directory]))
-                by_shared_depth[len(shared.parts)].append(path)
-        if not by_shared_depth:
+        within, _, file_name = f"/{posixpath.normpath(name)}".rpartition("/")
+        by_shared_depth: dict[int, list[str]] = defaultdict(list)
+        for path in self.named(file_name):
+            if path.rpartition("/")[0].endswith(within):
+                shared = posixpath.commonprefix([path, f"{directory}/"])
+                by_shared_depth[shared.count("/")].append(path)
+        if not by_shared_depth or headers.is_system_or_toolkit_header(name):
             return None
 
         nearest = by_shared_depth[max(by_shared_depth)]

@@ -4,31 +4,39 @@ Two masks go along with the walk. `surely` has the passes that are certain to re
 line. `perhaps` has those that reach it only if some undecided condition turns out their way. The
 two never overlap, and a pass that is in neither does not reach the line.
 
-A large project takes millions of steps here, so each kind of step is cached. Measure any change
-with benchmarks/guards_speed.py.
+A large project would take millions of steps here, so each kind of step is cached, and so is the
+effect of a whole header (see `journal`). Measure any change with benchmarks/guards_speed.py.
 """
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuwheel import backends
 from gpuwheel.guards import headers
+from gpuwheel.guards.commands import FileSettings
 from gpuwheel.guards.conditions import Answers, Condition
+from gpuwheel.guards.defines import CellDefines
+from gpuwheel.guards.files import language_of, suffix_of
+from gpuwheel.guards.journal import HeaderEffect, Journal
 from gpuwheel.guards.lexing import Tokens
 from gpuwheel.guards.macros import UNDECIDED, UNKNOWN, Macro, macro_after
 from gpuwheel.guards.passes import CompilerPass, passes_of
 from gpuwheel.guards.sources import Branch, Conditional, Include, MacroChange, Node, SourceFile
 from gpuwheel.guards.states import MacroState, MacroStates, Mask, bits_of
-from gpuwheel.guards.tree import SourceTree, language_of
+from gpuwheel.guards.tree import SourceTree
 from gpuwheel.matrix.cell import Cell
 
-_MAX_INCLUDE_DEPTH = 200  # gcc has the same limit. It ends a header that includes itself.
+# A header may include itself, to define something once for each type, say.
+_MOST_VISITS_AT_ONCE = 3
+# Headers that include each other in a circle with no guard could take a lifetime to follow.
+_MOST_VISITS_PER_SOURCE = 50_000
+_MOST_EFFECTS_PER_HEADER = 16
 
 
-@dataclass
+@dataclass(slots=True)
 class BranchOutcome:
     """The passes in which a branch was on, undecided or off.
 
@@ -40,6 +48,8 @@ class BranchOutcome:
     undecided: Mask = 0
     off: Mask = 0
     """The passes that reached its conditional and did not take it."""
+    passed_over: Mask = 0
+    """The passes that may have taken neither this branch nor an earlier one."""
     tested: dict[Answers, Mask] = field(default_factory=dict)
     """Each set of answers that its condition had, with the passes that tested it then."""
 
@@ -53,85 +63,199 @@ class Walk:
     """The outcome of each branch whose conditional some pass reached."""
     compiled: dict[SourceFile, Mask]
     """The passes that surely or perhaps read each file."""
+    unfinished: dict[Path, str]
+    """The source files that could not be followed to their end, each with the reason."""
+    optional: set[SourceFile]
+    """The source files that the builds of some cells leave out."""
+    recorded: Mask
+    """The passes of those cells whose builds have shown which files they compile."""
+
+    def may_take(self, branch: Branch) -> Mask:
+        """Return the passes that surely or perhaps compile a branch."""
+        outcome = self.outcomes.get(branch)
+        return outcome.on | outcome.undecided if outcome else 0
+
+    def may_compile(self, source: SourceFile, branch: Branch | None) -> Mask:
+        """Return the passes that may compile what stands in a branch of a file, or outside all."""
+        return self.may_take(branch) if branch else self.compiled[source]
+
+    def differs(self, branch: Branch) -> bool:
+        """Say whether some pass may take a branch, and another is certain to go past it."""
+        taking = self.may_take(branch)
+        return bool(taking and self.outcomes[branch].off & ~taking)
 
 
-def walk_sources(tree: SourceTree, paths: Iterable[Path], cells: Iterable[Cell]) -> Walk:
-    """Preprocess these files of a project, for every pass of every cell."""
+class _TooManyVisitsError(Exception):
+    """One source file includes headers more often than any real one does."""
+
+
+def walk_sources(
+    tree: SourceTree, cells: Iterable[Cell], defines: Mapping[str, CellDefines]
+) -> Walk:
+    """Preprocess a project's own sources, for every pass of every cell."""
     passes: list[CompilerPass] = []
     for cell in cells:
         passes += passes_of(cell)
-    preprocessor = _Preprocessor(tree, MacroStates(passes))
+    preprocessor = _Preprocessor(tree, MacroStates(passes), defines)
 
+    unfinished = {}
     # Headers come last, because one is taken on its own only if nothing has included it.
-    for path in sorted(paths, key=lambda path: (_is_header(path), path)):
+    for path in sorted(tree.files.own_sources, key=lambda path: language_of(path) == "header"):
         source = tree.read(path)
-        if not (_is_header(path) and source in preprocessor.compiled):
-            preprocessor.run(source)
-    return Walk(preprocessor.states, dict(preprocessor.outcomes), dict(preprocessor.compiled))
+        if language_of(path) == "header" and source in preprocessor.compiled:
+            continue
+        try:
+            preprocessor.run(source, path)
+        except RecursionError:
+            unfinished[source.path] = "its conditionals or includes are nested too deeply"
+        except _TooManyVisitsError:
+            unfinished[source.path] = "its headers include each other without end"
+
+    left_out = set().union(*(each.left_out for each in defines.values()))
+    sources = [path for path in tree.files.own_sources if language_of(path) != "header"]
+    states = preprocessor.states
+    return Walk(
+        states=states,
+        outcomes=dict(preprocessor.outcomes),
+        compiled=dict(preprocessor.compiled),
+        unfinished=unfinished,
+        optional={tree.read(path) for path in sources if path in left_out},
+        recorded=states.mask_where(lambda each: defines[each.cell.id].is_recorded),
+    )
 
 
-def _is_header(path: Path) -> bool:
-    return language_of(path.suffix) == "header"
-
-
-def _compiles(compiler_pass: CompilerPass, suffix: str) -> bool:
-    """Say whether a pass is run on source files with this suffix."""
-    if compiler_pass.language != language_of(suffix):
+def _compiles(compiler_pass: CompilerPass, suffix: str, settings: FileSettings | None) -> bool:
+    """Say whether a pass is run on a source file with this suffix and these settings."""
+    if settings is None:
+        return False
+    if settings.language:
+        return compiler_pass.language == settings.language
+    if compiler_pass.language != language_of(f"file{suffix}"):
         return False
     if compiler_pass.language == "gpu":
         return suffix in backends.get(compiler_pass.cell.backend).macros.device_suffixes
     return True
 
 
+@dataclass(frozen=True)
+class _Start:
+    """How the preprocessing of a source file begins."""
+
+    passes: Mask
+    macros: dict[str, MacroState]
+    """The macros that the build defines, or leaves undefined."""
+    forced_includes: dict[str, Mask]
+
+
 class _Preprocessor:
     """A preprocessor for many passes, which records the branches that each one takes."""
 
-    def __init__(self, tree: SourceTree, states: MacroStates) -> None:
+    def __init__(
+        self, tree: SourceTree, states: MacroStates, defines: Mapping[str, CellDefines]
+    ) -> None:
         self.states = states
         self.outcomes: dict[Branch, BranchOutcome] = defaultdict(BranchOutcome)
         self.compiled: dict[SourceFile, Mask] = defaultdict(int)
         self._tree = tree
+        self._defines = defines
+        self._effects: dict[tuple[SourceFile, Mask, Mask], list[HeaderEffect]] = defaultdict(list)
 
         # These start afresh for each source file.
-        self._changed: dict[str, MacroState] = {}
-        self._already_read: dict[SourceFile, tuple[Mask, Mask]] = {}
-        self._include_depth = 0
+        self._journal = Journal({})
+        self._open_files: list[SourceFile] = []
+        self._visits = 0
 
         # These functions depend only on their arguments, so their caches serve every source file.
         self._resolve = functools.cache(tree.resolve)
         self._macro_after = functools.cache(macro_after)
         self._condition = functools.cache(self._new_condition)
+        self._cached_start = functools.cache(self._start)
         self._cached_state_if_skipped = functools.cache(self._state_if_skipped)
         self._cached_state_after_header = functools.cache(self._state_after_header)
 
-    def run(self, source: SourceFile) -> None:
+    def run(self, source: SourceFile, path: str) -> None:
         """Preprocess one translation unit."""
-        self._changed = {}
-        self._already_read = {}
-        suffix = source.path.suffix
-        passes = self.states.mask_where(lambda compiler_pass: _compiles(compiler_pass, suffix))
-        self._enter_file(source, surely=passes, perhaps=0)
+        settings = tuple(defines.of(path) for defines in self._defines.values())
+        start = self._cached_start(suffix_of(path), settings)
+        self._journal = Journal(start.macros)
+        self._open_files = []
+        self._visits = 0
+        for name, passes in start.forced_includes.items():
+            self._follow([Include(name, quoted=True)], source, surely=passes, perhaps=0)
+        self._enter_file(source, surely=start.passes, perhaps=0)
+
+    def _start(self, suffix: str, settings: tuple[FileSettings | None, ...]) -> _Start:
+        """Apply the settings that each cell has for a file."""
+        by_cell = dict(zip(self._defines, settings, strict=True))
+        passes = 0
+        given: dict[str, dict[Macro, Mask]] = defaultdict(lambda: defaultdict(int))
+        forced_includes: dict[str, Mask] = defaultdict(int)
+        for bit, compiler_pass in self.states.passes.items():
+            of_cell = by_cell[compiler_pass.cell.id]
+            if of_cell and _compiles(compiler_pass, suffix, of_cell):
+                passes |= bit
+                for name in of_cell.forced_includes:
+                    forced_includes[name] |= bit
+                for name, macro in of_cell.macros.items():
+                    if compiler_pass.accepts(name, macro):
+                        given[name][macro] |= bit
+
+        macros = {}
+        for name, masks in given.items():
+            state = self.states.initial(name)
+            for macro, mask in masks.items():
+                state = self.states.assigned(state, macro, mask, 0)
+            macros[name] = state
+        return _Start(passes, macros, forced_includes)
 
     def _new_condition(self, tokens: Tokens) -> Condition:
         return Condition(tokens, self.states)
 
     def _state_of(self, name: str) -> MacroState:
-        return self._changed.get(name) or self.states.initial(name)
+        return self._journal.macro(name) or self.states.initial(name)
 
     def _enter_file(self, source: SourceFile, surely: Mask, perhaps: Mask) -> None:
+        journal = self._journal
         if source.include_once:
-            surely_read, perhaps_read = self._already_read.get(source, (0, 0))
-            self._already_read[source] = (surely_read | surely, perhaps_read | perhaps)
+            surely_read, perhaps_read = journal.note_inclusion(source, surely, perhaps)
             unread = ~(surely_read | perhaps_read)
             # A pass that may have read the file already only perhaps reads it now.
             perhaps = (perhaps & unread) | (surely & perhaps_read & ~surely_read)
             surely &= unread
+        if not (surely or perhaps):
+            return
 
-        if (surely or perhaps) and self._include_depth < _MAX_INCLUDE_DEPTH:
-            self.compiled[source] |= surely | perhaps
-            self._include_depth += 1
-            self._follow(source.body, source, surely, perhaps)
-            self._include_depth -= 1
+        # Most files meet a header with the macros that an earlier file met it with.
+        effects = self._effects[source, surely, perhaps]
+        for effect in effects:
+            if journal.repeat(effect):
+                return
+
+        if self._open_files.count(source) >= _MOST_VISITS_AT_ONCE:
+            self._give_up_on(source, surely | perhaps)
+            return
+        self._visits += 1
+        if self._visits > _MOST_VISITS_PER_SOURCE:
+            raise _TooManyVisitsError
+
+        self.compiled[source] |= surely | perhaps
+        self._open_files.append(source)
+        journal.enter_header()
+        self._follow(source.body, source, surely, perhaps)
+        effects.insert(0, journal.leave_header())
+        del effects[_MOST_EFFECTS_PER_HEADER:]
+        self._open_files.pop()
+
+    def _give_up_on(self, source: SourceFile, passes: Mask) -> None:
+        """Take whatever a header might yet do for undecided, in place of following it again."""
+        for branch in source.branches:
+            self.outcomes[branch].undecided |= passes
+            if branch.condition is not None:
+                self.outcomes[branch].passed_over |= passes
+        for change in source.changes:
+            state = self._state_of(change.name)
+            macro = self._macro_after(change)
+            self._journal.set_macro(change.name, self.states.assigned(state, macro, 0, passes))
 
     def _follow(self, body: list[Node], source: SourceFile, surely: Mask, perhaps: Mask) -> None:
         """Obey the directives of a file or of a branch, in order."""
@@ -143,11 +267,21 @@ class _Preprocessor:
                 else:
                     self._include_outside_header(node.name, surely, perhaps)
             elif isinstance(node, MacroChange):
-                state = self._state_of(node.name)
-                macro = self._macro_after(node)
-                self._changed[node.name] = self.states.assigned(state, macro, surely, perhaps)
+                self._change_macro(node, surely, perhaps)
             else:
                 self._follow_conditional(node, source, surely, perhaps)
+
+    def _change_macro(self, change: MacroChange, surely: Mask, perhaps: Mask) -> None:
+        name = change.name
+        if change.kind == "configure":
+            # [project.defines] is how a user says what the build fills in.
+            not_stated = self.states.mask_where(lambda each: name not in each.cell.settings.defines)
+            surely &= not_stated
+            perhaps &= not_stated
+        state = self.states.assigned(
+            self._state_of(name), self._macro_after(change), surely, perhaps
+        )
+        self._journal.set_macro(name, state)
 
     def _follow_conditional(
         self, conditional: Conditional, source: SourceFile, surely: Mask, perhaps: Mask
@@ -161,7 +295,7 @@ class _Preprocessor:
             outcome = self.outcomes[branch]
             testing = surely | perhaps
             if branch.condition is not None and testing:
-                answers = self._condition(branch.condition).answers(self._changed)
+                answers = self._condition(branch.condition).answers(self._journal.macro)
                 outcome.tested[answers] = outcome.tested.get(answers, 0) | testing
                 true = answers.true
                 undecided = answers.undecided
@@ -181,6 +315,7 @@ class _Preprocessor:
             # A pass goes on to the next branch if the condition is false, and perhaps if undecided.
             perhaps = (perhaps | (surely & undecided)) & ~true
             surely &= ~(true | undecided)
+            outcome.passed_over |= surely | perhaps
 
         for body, _, _, off in shares:
             if off:
@@ -194,7 +329,7 @@ class _Preprocessor:
         for node in body:
             if isinstance(node, MacroChange):
                 state = self._state_of(node.name)
-                self._changed[node.name] = self._cached_state_if_skipped(node, state, off)
+                self._journal.set_macro(node.name, self._cached_state_if_skipped(node, state, off))
             elif isinstance(node, list):
                 for branch in node:
                     self._skip(branch.body, off)
@@ -205,7 +340,7 @@ class _Preprocessor:
         A macro that the project defines under a condition, such as HAVE_FOO, is taken to be the
         project's own. Where the condition is off, it is then undefined rather than unknown.
         """
-        if change.kind == "undef" or self._may_be_defined_elsewhere(change):
+        if change.kind in ("undef", "configure") or self._may_be_defined_elsewhere(change):
             return state
         still_unknown = sum(mask for macro, mask in state.parts if macro is UNKNOWN)
         undefined = Macro("undefined", origin=change.branch)
@@ -232,7 +367,8 @@ class _Preprocessor:
         for name, effect in headers.effects_of(header).items():
             defining = surely if effect == "defines" else 0
             state = self._state_of(name)
-            self._changed[name] = self._cached_state_after_header(name, state, defining, including)
+            state = self._cached_state_after_header(name, state, defining, including)
+            self._journal.set_macro(name, state)
 
     def _state_after_header(
         self, name: str, state: MacroState, defining: Mask, including: Mask

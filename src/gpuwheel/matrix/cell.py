@@ -10,6 +10,7 @@ from gpuwheel.backends import pytorch
 from gpuwheel.backends.base.rules import LtMode
 from gpuwheel.backends.base.targets import Gpu, Target
 from gpuwheel.backends.cuda.tables import toolkit_parts
+from gpuwheel.backends.ranges import CodeRequirement
 from gpuwheel.core.compilers import Compiler
 from gpuwheel.core.errors import Location
 from gpuwheel.core.platforms import Arch, Os
@@ -154,8 +155,8 @@ class Operation:
     name: str
     symbol: str | None
     stub: str | None
-    requires: tuple[Target, ...]
-    """The minimum targets that the operation needs, of the cell's back end only."""
+    requires: tuple[CodeRequirement, ...]
+    """The minimum targets or the ranges that the operation needs, of the cell's back end only."""
     gpus: tuple[Gpu, ...]
     """The cell's GPUs on which the operation is promised."""
 

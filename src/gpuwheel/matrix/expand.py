@@ -196,7 +196,7 @@ def _promised_operations(
             name=name,
             symbol=table.symbol,
             stub=table.stub,
-            requires=tuple(target for target in table.requires if target.backend == point.backend),
+            requires=tuple(each for each in table.requires if each.backend == point.backend),
             gpus=promised_gpus,
         )
         operations.append(operation)

@@ -13,6 +13,7 @@ from typing import Annotated
 
 from gpuwheel import backends
 from gpuwheel.backends.parsing import parse_gpus
+from gpuwheel.backends.ranges import TargetRange, is_range
 from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.versions import Version
@@ -82,12 +83,10 @@ def _parse_compiler_prefix(value: object) -> Predicate:
 
 
 def _parse_gpu_range(value: object) -> Predicate:
-    """Read a list of GPUs, or a bound on NVIDIA's compute capability such as "<sm_80"."""
+    """Read a list of GPUs, or a range of NVIDIA's compute capabilities such as "<sm_80"."""
     text = parse_text(value)
-    bound = re.fullmatch(r"\s*([<>]=?)\s*sm_?([0-9]+)\s*", text.lower())
-    if bound:
-        is_in_range = _parse_version_range(bound[1] + bound[2])
-        return lambda actual: actual.startswith("sm_") and is_in_range(actual.removeprefix("sm_"))
+    if is_range(text):
+        return TargetRange.parse(text).includes_name
 
     chips = {str(gpu.chip) for gpu in parse_gpus(text)}
     # A chip that is named without features, such as gfx90a, includes gfx90a:xnack+.

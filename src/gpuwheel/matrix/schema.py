@@ -279,12 +279,13 @@ class OperationTable(MatrixTable):
     """An operation that every cell promises to have."""
 
     symbol: values.Text | None = None
-    """A symbol that must be compiled in and exported."""
+    """A symbol that must be compiled in and exported, or a kernel that must work."""
     stub: values.Text | None = None
     """Text that appears only in the branch that is compiled when the operation is left out, such
     as its error message."""
-    requires: values.Targets = ()
-    """The oldest NVIDIA target, and the AMD processors, whose device code has the operation."""
+    requires: values.CodeRequirements = ()
+    """The oldest NVIDIA target, and the AMD processors, whose device code has the operation. For
+    one that newer targets lack, give a range such as ">=sm_75,<sm_90"."""
     except_: Matches = Field(default=(), alias="except")
     """The cells that do not promise the operation. Add `gpu` to exempt only some of their GPUs."""
 

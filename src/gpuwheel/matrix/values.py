@@ -21,6 +21,7 @@ from gpuwheel.backends.base.rules import LtMode
 from gpuwheel.backends.base.targets import Gpu, Target
 from gpuwheel.backends.cuda.tables import cuda_libraries
 from gpuwheel.backends.parsing import parse_gpus, parse_targets
+from gpuwheel.backends.ranges import CodeRequirement, parse_requirements
 from gpuwheel.core import registry
 from gpuwheel.core.compilers import Compiler, parse_compiler
 from gpuwheel.core.errors import InputError, did_you_mean
@@ -212,6 +213,10 @@ def _parse_custom_axis_value(value: object) -> str:
 
 def _parse_target_list(value: object) -> tuple[Target, ...]:
     return parse_targets(_join_list(value))
+
+
+def _parse_code_requirements(value: object) -> tuple[CodeRequirement, ...]:
+    return parse_requirements(_join_list(value))
 
 
 def _parse_gpu_list(value: object) -> tuple[Gpu, ...]:
@@ -492,6 +497,9 @@ SmokeChecks = Annotated[tuple[str, ...], _any_of(["torch"], "a ready-made check"
 Libraries = Annotated[tuple[str, ...], ParsedBy(_parse_libraries, one_or_many(_STRING))]
 Targets = Annotated[
     tuple[Target, ...], ParsedBy(_parse_target_list, one_or_many(_STRING_OR_NUMBER))
+]
+CodeRequirements = Annotated[
+    tuple[CodeRequirement, ...], ParsedBy(_parse_code_requirements, one_or_many(_STRING_OR_NUMBER))
 ]
 Gpus = Annotated[tuple[Gpu, ...], ParsedBy(_parse_gpu_list, one_or_many(_STRING_OR_NUMBER))]
 TestOn = Annotated[str | tuple[Gpu, ...], ParsedBy(_parse_test_on, one_or_many(_STRING_OR_NUMBER))]

@@ -6,6 +6,8 @@ exception: its .gitignore often names files that its repository tracks, and that
 """
 
 import logging
+import os
+import stat
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +41,8 @@ def list_project(directory: Path, leave_out: Collection[Path] = ()) -> Listing:
     """
     excluded = _excluded_paths(directory, leave_out)
     known_to_git = _git_files(directory)
-    files = _without(excluded, _expand(directory, known_to_git))
+    names = _without(excluded, _expand(directory, known_to_git))
+    files = tuple(sorted(Path(name) for name in names))
     if not known_to_git:
         logger.debug("git lists no files in %s, so the directory was walked", directory)
         return Listing(files, commit=None, dirty=False)
@@ -50,26 +53,34 @@ def list_project(directory: Path, leave_out: Collection[Path] = ()) -> Listing:
         return Listing(files, commit=None, dirty=False)
     changed = git_fields(directory, "diff", "-z", "--name-only", "--relative", "HEAD", "--")
     changed += git_fields(directory, "ls-files", "-z", "--others", "--exclude-standard")
-    changed_files = _without(excluded, map(Path, changed))
+    changed_files = _without(excluded, (name.rstrip("/") for name in changed))
     return Listing(files, commit, dirty=bool(changed_files))
 
 
-def _excluded_paths(directory: Path, leave_out: Collection[Path]) -> set[Path]:
+def list_file_names(directory: Path, leave_out: Collection[Path] = ()) -> list[str]:
+    """Return the sorted paths of the files that `list_project` lists, as text with slashes.
+
+    This is several times faster on a large tree, since it does not ask git what has changed.
+    """
+    excluded = _excluded_paths(directory, leave_out)
+    return _without(excluded, _expand(directory, _git_files(directory)))
+
+
+def _excluded_paths(directory: Path, leave_out: Collection[Path]) -> set[str]:
     """Return the paths to omit that lie inside the project, relative to it."""
     virtual_environments = [marker.parent for marker in directory.glob("*/pyvenv.cfg")]
     resolved = [path.resolve() for path in [*leave_out, *virtual_environments]]
-    return {path.relative_to(directory) for path in resolved if directory in path.parents}
+    return {
+        path.relative_to(directory).as_posix() for path in resolved if directory in path.parents
+    }
 
 
-def _without(excluded: set[Path], files: Iterable[Path]) -> tuple[Path, ...]:
-    return tuple(sorted({file for file in files if not _is_at_or_under(file, excluded)}))
+def _without(excluded: set[str], names: Iterable[str]) -> list[str]:
+    directories = tuple(f"{name}/" for name in excluded)
+    return sorted({name for name in names if not name.startswith(directories)} - excluded)
 
 
-def _is_at_or_under(file: Path, paths: set[Path]) -> bool:
-    return file in paths or not paths.isdisjoint(file.parents)
-
-
-def _git_files(directory: Path) -> list[Path]:
+def _git_files(directory: Path) -> list[str]:
     """Ask git for the files that it does not ignore, and raise GitError if it cannot answer.
 
     The list is empty if the directory is outside a repository or ignored by it.
@@ -77,72 +88,76 @@ def _git_files(directory: Path) -> list[Path]:
     if repository_root(directory) is None:
         return []
     names = git_fields(directory, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    return [Path(name) for name in names if name != "./"]
+    return [name.rstrip("/") for name in names if name != "./"]
 
 
-def _expand(directory: Path, known_to_git: list[Path]) -> Iterator[Path]:
+def _expand(directory: Path, known_to_git: list[str]) -> Iterator[str]:
     """Yield the files that exist, with those of submodules, from git's list or else from a walk."""
-    names: Iterable[Path] = known_to_git
+    names: Iterable[str] = known_to_git
     if not known_to_git:
         is_sdist = (directory / "PKG-INFO").is_file()
-        names = _walk_sdist(directory, directory) if is_sdist else _walk(directory, directory, [])
+        names = _walk_sdist(directory, "") if is_sdist else _walk(directory, "", [])
     for name in names:
-        path = directory / name
-        if path.is_symlink() or path.is_file():
+        try:
+            mode = os.lstat(f"{directory}/{name}").st_mode
+        except (FileNotFoundError, NotADirectoryError):
+            continue  # git still lists a file that has been deleted.
+        if stat.S_ISLNK(mode) or stat.S_ISREG(mode):
             yield name
-        elif path.is_dir():
+        elif stat.S_ISDIR(mode):
             # git lists a submodule or a nested repository as a single entry.
-            for inner in _expand(path, _git_files(path)):
-                yield name / inner
+            for inner in _expand(directory / name, _git_files(directory / name)):
+                yield f"{name}/{inner}"
 
 
-def _walk_sdist(root: Path, directory: Path) -> Iterator[Path]:
-    """Yield every file of an unpacked sdist, but for what tools have added since."""
+def _walk_sdist(directory: Path, prefix: str) -> Iterator[str]:
+    """Yield every file of an unpacked sdist, but for what tools have added since.
+
+    `prefix` is the directory's path within the sdist, with a final slash unless it is the top.
+    """
     gitignore = directory / ".gitignore"
     # Tools mark their own directories so, as gpuwheel does a wheelhouse.
-    if directory != root and gitignore.is_file() and gitignore.read_bytes().split()[-1:] == [b"*"]:
+    if prefix and gitignore.is_file() and gitignore.read_bytes().split()[-1:] == [b"*"]:
         return
-    for path in directory.iterdir():
-        if path.name in _NEVER_SOURCE:
+    for entry in list(os.scandir(directory)):
+        if entry.name in _NEVER_SOURCE:
             continue
-        if path.is_symlink() or not path.is_dir():
-            yield path.relative_to(root)
-        elif directory != root or path.name not in _OUTPUTS_OF_A_BUILD:
-            yield from _walk_sdist(root, path)
+        if not entry.is_dir(follow_symlinks=False):
+            yield prefix + entry.name
+        elif prefix or entry.name not in _OUTPUTS_OF_A_BUILD:
+            yield from _walk_sdist(directory / entry.name, f"{prefix}{entry.name}/")
 
 
 @dataclass(frozen=True)
 class _IgnoreFile:
     """The patterns of one .gitignore, and the directory that they are relative to."""
 
-    directory: Path
+    prefix: str
     patterns: GitIgnoreSpec
 
 
-def _walk(root: Path, directory: Path, ignore_files: list[_IgnoreFile]) -> Iterator[Path]:
-    """Yield the files under a directory that git would not ignore, relative to `root`."""
+def _walk(directory: Path, prefix: str, ignore_files: list[_IgnoreFile]) -> Iterator[str]:
+    """Yield the files under a directory that git would not ignore, each with the prefix."""
     gitignore = directory / ".gitignore"
     if gitignore.is_file():
         lines = gitignore.read_text("utf-8-sig", errors="replace").splitlines()
-        ignore_files = [_IgnoreFile(directory, GitIgnoreSpec.from_lines(lines)), *ignore_files]
+        ignore_files = [_IgnoreFile(prefix, GitIgnoreSpec.from_lines(lines)), *ignore_files]
 
-    for path in directory.iterdir():
-        is_directory = path.is_dir() and not path.is_symlink()
-        if path.name in _NEVER_SOURCE or _is_ignored(path, is_directory, ignore_files):
+    for entry in list(os.scandir(directory)):
+        is_directory = entry.is_dir(follow_symlinks=False)
+        name = f"{prefix}{entry.name}/" if is_directory else prefix + entry.name
+        if entry.name in _NEVER_SOURCE or _is_ignored(name, ignore_files):
             continue
         if is_directory:
-            yield from _walk(root, path, ignore_files)
+            yield from _walk(directory / entry.name, name, ignore_files)
         else:
-            yield path.relative_to(root)
+            yield name
 
 
-def _is_ignored(path: Path, is_directory: bool, ignore_files: list[_IgnoreFile]) -> bool:
+def _is_ignored(name: str, ignore_files: list[_IgnoreFile]) -> bool:
     """Let the nearest .gitignore that has a pattern for the path decide."""
     for ignore_file in ignore_files:
-        name = path.relative_to(ignore_file.directory).as_posix()
-        if is_directory:
-            name += "/"
-        ignored = ignore_file.patterns.check_file(name).include
+        ignored = ignore_file.patterns.check_file(name.removeprefix(ignore_file.prefix)).include
         if ignored is not None:
             return ignored
     return False

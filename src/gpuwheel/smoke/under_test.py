@@ -10,7 +10,8 @@ from packaging import tags
 from gpuwheel import backends
 from gpuwheel.backends.base.build import VendorWheel
 from gpuwheel.backends.base.targets import Target
-from gpuwheel.backends.compatibility import choose_image, satisfies
+from gpuwheel.backends.compatibility import choose_image
+from gpuwheel.backends.ranges import meets
 from gpuwheel.core.files import sha256_of
 from gpuwheel.core.wheel_names import WheelName
 from gpuwheel.matrix.cell import Cell
@@ -173,8 +174,8 @@ class WheelUnderTest:
             if is_promised:
                 applies = any(gpu.chip == chip for gpu in operation.gpus)
             else:
-                minimums = operation.requires or [image]
-                applies = any(satisfies(image, minimum) for minimum in minimums)
+                requirements = operation.requires or [image]
+                applies = any(meets(image, requirement) for requirement in requirements)
             if applies:
                 names.append(operation.name)
         return names

@@ -46,6 +46,17 @@ class VersionMacro:
     """Glob patterns for all the headers that are known to define it, directly or not."""
 
 
+@dataclass(frozen=True)
+class RemovedMacro:
+    """A macro that later releases of a toolkit no longer define."""
+
+    since: Version
+    """The first release without it."""
+    advice: str
+    successor: str | None = None
+    """The macro that means the same. A guard that also tests it is right as it is."""
+
+
 def read_version_macros(table: Mapping[str, Any]) -> dict[str, VersionMacro]:
     """Read the [version-macros] table of a back end's headers.toml."""
     return {name: VersionMacro(row["header"], tuple(row["by"])) for name, row in table.items()}
@@ -64,6 +75,12 @@ class Macros:
     """The macros that identify its compiler, such as __CUDACC__."""
     device_macro_pattern: ClassVar[str] = ""
     """A regular expression for the macros that depend on the target, such as __CUDA_ARCH__."""
+    target_macro_pattern: ClassVar[str] = ""
+    """A regular expression for those of them that are defined for only some targets."""
+    customary_macros: ClassVar[tuple[str, ...]] = ()
+    """The macros that builds for this back end usually define, and builds for others do not."""
+    removed_macros: ClassVar[Mapping[str, RemovedMacro]] = {}
+    """The macros that its compiler or its headers have ceased to define."""
 
     def compiler_macros(self, language: Language, toolkit: Version) -> Mapping[str, MacroValue]:
         """Return the values of `compiler_macro_names`. Those that are left out are undefined."""
@@ -78,14 +95,16 @@ class Macros:
         """
         return Presence.UNKNOWN
 
+    def translated_macros(self, toolkit: Version) -> Mapping[str, MacroValue]:
+        """Return what another back end's macros come to, in sources translated from it."""
+        return {}
+
     def compiler_for(self, language: Language, named: Compiler | None, os: Os) -> Compiler | None:
         """Return the compiler that preprocesses a file, or None if it cannot be known.
 
         `named` is the host compiler that the matrix names, if it names one.
         """
-        if named is None and os == "linux":
-            return Compiler("gcc")
-        return named
+        return named or Compiler("gcc" if os == "linux" else "msvc")
 
     def newest_gcc(self, toolkit: Version) -> int | None:
         """Return the newest major version of gcc that the toolkit accepts, if it has a limit."""

@@ -156,6 +156,8 @@ class TargetModel:
     brand_words: ClassVar[tuple[str, ...]] = ()
     """Words, in lower case, that people may or may not put before a product's name."""
     kernel_sources: ClassVar[KernelSources] = KernelSources()
+    architecture_words: ClassVar[str] = ""
+    """A regular expression for how the names and the messages of kernels name an architecture."""
 
     def parse(self, word: str) -> tuple[Target, ...]:
         """Read one word in lower case. Return nothing if it is not written as this back end's.
@@ -197,6 +199,19 @@ class TargetModel:
     def satisfies(self, image: Target, minimum: Target) -> bool:
         """Say whether code compiled for `image` may use the instructions of `minimum`."""
         return image.chip_name == minimum.chip_name
+
+    def chip_named_in(self, text: str) -> Target | None:
+        """Return the newest processor that a kernel's symbol names, as gemm<Sm90> does."""
+        return None
+
+    def mending_targets(
+        self, chip: Target, image: Target | None, real_on: Sequence[Target]
+    ) -> Sequence[Target]:
+        """Return the targets of which any would probably mend a kernel that is dead on a processor.
+
+        The processor loads `image`, if anything, and the kernel is real for the targets `real_on`.
+        """
+        return [chip] if image is None or image.chip_name != chip.chip_name else []
 
     def minimum_driver(self, toolkit: Version, os: Os, *, jit: bool) -> Version | None:
         """Return the oldest driver that runs this toolkit's code, if drivers are versioned so.

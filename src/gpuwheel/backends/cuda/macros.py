@@ -33,6 +33,7 @@ class CudaMacros(Macros):
         "__CUDACC_VER_MINOR__",
     )
     device_macro_pattern = r"__CUDA_ARCH\w*"
+    target_macro_pattern = r"__CUDA_ARCH_(FEAT_\w+|(FAMILY_)?SPECIFIC__)"
 
     def compiler_macros(self, language: Language, toolkit: Version) -> Mapping[str, MacroValue]:
         if language == "gpu":

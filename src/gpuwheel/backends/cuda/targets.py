@@ -38,6 +38,10 @@ _TORCH_SPELLING = re.compile(r"(?P<number>[1-9][0-9]?\.[0-9])(?P<suffix>[af]?)(?
 _CMAKE_SPELLING = re.compile(
     r"(?P<number>[1-9][0-9]{1,2})(?P<suffix>[af]?)(?:-(?P<kind>real|virtual)|\+ptx)?"
 )
+# As in fmha_sm80, GemmSm90 or "needs sm_90a".
+_SM_IN_A_NAME = re.compile(
+    r"(?:(?<![A-Za-z])(?i:sm)|Sm)_?(1[0-2][0-9]|[3-9][0-9])(?:[afx](?![a-z]))?"
+)
 # A smaller number is more likely a toolkit's version than a target.
 _OLDEST_SM = 20
 # PyTorch's extension builder has no name for this chip's old number.
@@ -116,6 +120,10 @@ class CudaTargetModel(TargetModel):
     example_spellings = ("8.6", "8.6+PTX", "sm_86", "compute_86", "86-real", "Ampere")
     example_chip = "sm_89"
     brand_words = ("nvidia", "geforce", "tesla", "quadro")
+    architecture_words = (
+        rf"{_SM_IN_A_NAME.pattern}|(?<![a-z])(?i:maxwell|pascal|volta|turing|ampere|hopper"
+        r"|blackwell)(?![a-z])"
+    )
     kernel_sources = KernelSources(
         compilers=(
             *("libnvrtc*", "nvrtc*.dll", "libnvjitlink*", "nvjitlink*.dll", "libnvvm*"),
@@ -205,6 +213,32 @@ class CudaTargetModel(TargetModel):
         if needed.suffix == "f":
             return bool(compiled.suffix) and _runs_on(needed, Sm(compiled.number))
         return compiled.number >= needed.number
+
+    def chip_named_in(self, text: str) -> Target | None:
+        numbers = [int(number) for number in _SM_IN_A_NAME.findall(text)]
+        return Sm(max(numbers)) if numbers else None
+
+    def mending_targets(
+        self, chip: Target, image: Target | None, real_on: Sequence[Target]
+    ) -> Sequence[Target]:
+        gpu = cast(Sm, chip)
+        loaded = cast(Sm | None, image)
+        general = [sm for sm in only_sms(real_on) if not sm.suffix]
+        is_stale = loaded is None or loaded.number < gpu.number
+        if general:
+            oldest = min(sm.number for sm in general)
+            # A kernel that has no image here may well need nothing new.
+            would_work = loaded is None or loaded.number < oldest <= gpu.number
+            return [gpu] if is_stale and would_work else []
+
+        # It is real only with some GPU's own instructions, or else for no target at all.
+        if real_on and all(sm.major != gpu.major for sm in only_sms(real_on)):
+            return []
+        if loaded and loaded.suffix == "a":
+            return []
+        specific = [Sm(gpu.number, "a"), Sm(gpu.number, "f")]
+        known = [sm for sm in specific if sm.arch in tables.target_lifespans() and sm != loaded]
+        return known or ([gpu] if is_stale and not real_on else [])
 
     def minimum_driver(self, toolkit: Version, os: Os, *, jit: bool) -> Version | None:
         return tables.minimum_driver(toolkit, os, jit=jit)

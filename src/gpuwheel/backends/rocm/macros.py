@@ -8,6 +8,7 @@ from gpuwheel.backends.base.macros import (
     Macros,
     MacroValue,
     Presence,
+    RemovedMacro,
     VersionMacro,
     read_version_macros,
 )
@@ -21,6 +22,17 @@ from gpuwheel.core.versions import Version
 # HIP's version is known to equal ROCm's only up to this release.
 _LAST_WITH_KNOWN_HIP_VERSION = Version("7.2")
 
+_WAVEFRONT_SIZE = RemovedMacro(
+    Version("7.2"), "Use `warpSize` in device code, and the device's properties on the host."
+)
+_REMOVED_MACROS = {
+    "__AMDGCN_WAVEFRONT_SIZE": _WAVEFRONT_SIZE,
+    "__AMDGCN_WAVEFRONT_SIZE__": _WAVEFRONT_SIZE,
+    "__HIP_PLATFORM_HCC__": RemovedMacro(
+        Version("6.0"), "Test __HIP_PLATFORM_AMD__.", successor="__HIP_PLATFORM_AMD__"
+    ),
+}
+
 
 class RocmMacros(Macros):
     """What HIP's clang and ROCm's headers define.
@@ -32,6 +44,10 @@ class RocmMacros(Macros):
     device_suffixes = (".cu", ".hip")
     compiler_macro_names = ("__HIP__", "__HIPCC__", "__HIP_PLATFORM_AMD__")
     device_macro_pattern = r"__HIP_DEVICE_COMPILE__|__(?:gfx|GFX)[0-9]\w*__|__AMDGCN\w*"
+    target_macro_pattern = r"__(?:gfx|GFX)[0-9]\w*__"
+    # HIP's headers need the first, and PyTorch defines the second for every extension.
+    customary_macros = ("__HIP_PLATFORM_AMD__", "USE_ROCM")
+    removed_macros = _REMOVED_MACROS
 
     def compiler_macros(self, language: Language, toolkit: Version) -> Mapping[str, MacroValue]:
         # It is the build that defines the platform, and it may do so for C files too.
@@ -45,6 +61,8 @@ class RocmMacros(Macros):
     def device_macro(
         self, name: str, language: Language, target: Target | None, toolkit: Version
     ) -> MacroValue:
+        if name in _REMOVED_MACROS and toolkit >= _REMOVED_MACROS[name].since:
+            return Presence.UNDEFINED
         # The size of a wavefront depends on the compiler's options and version.
         if language in ("header", "c++") or "WAVEFRONT" in name:
             return Presence.UNKNOWN
@@ -56,9 +74,16 @@ class RocmMacros(Macros):
             return Presence.UNKNOWN
         return Presence.UNDEFINED
 
+    def translated_macros(self, toolkit: Version) -> Mapping[str, MacroValue]:
+        # PyTorch's hipify renames these to __HIPCC__ and TORCH_HIP_VERSION.
+        return {"__CUDACC__": 1, "CUDA_VERSION": toolkit.major * 100 + toolkit.minor}
+
     def compiler_for(self, language: Language, named: Compiler | None, os: Os) -> Compiler | None:
         # HIP is always compiled by clang. Host files may go to it or to the system's compiler.
-        return Compiler("clang") if language == "gpu" else named
+        # The HIP SDK for Windows has only clang.
+        if language == "gpu" or (named is None and os == "windows"):
+            return Compiler("clang")
+        return named
 
     def version_macros(self) -> Mapping[str, VersionMacro]:
         return read_version_macros(load_table(__package__, "headers")["version-macros"])

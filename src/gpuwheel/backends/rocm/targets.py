@@ -111,6 +111,10 @@ class RocmTargetModel(TargetModel):
     example_spellings = ("gfx90a:xnack+",)
     example_chip = "gfx1100"
     brand_words = ("amd", "radeon", "instinct")
+    architecture_words = (
+        r"(?:(?<![A-Za-z])(?i:gfx)|Gfx)_?[0-9]{1,4}[0-9a-fx]?"
+        r"|(?<![A-Za-z])(?i:[cr]dna[0-9]?|mi[123][0-9]{2}x?)(?![a-z])"
+    )
     kernel_sources = KernelSources(
         compilers=("libhiprtc*", "hiprtc*.dll", "libamd_comgr*", "amd_comgr*.dll", "ocml.bc"),
         compiler_texts=("libhiprtc", "hiprtc0"),

@@ -21,6 +21,8 @@ class CompilerCall:
     directory: str
     arguments: list[str]
     """The compiler and its arguments, as they were really run."""
+    expanded: list[str] = field(default_factory=list)
+    """The project's own arguments with its response files written out, if it named any."""
     sources: list[str]
     probe: bool
     """Whether the build was only trying the compiler out."""

@@ -14,6 +14,7 @@ from gpuwheel.checks.artifact_support import (
     gpus_named_by_targets,
     targets_of,
 )
+from gpuwheel.checks.kernels.findings import KernelJudgement
 from gpuwheel.checks.loading.model import LoaderModel
 from gpuwheel.checks.toolkit_detection import ToolkitId, claimed_toolkit
 from gpuwheel.core.versions import Version
@@ -36,6 +37,15 @@ class AuditContext:
     """Those of `gpus` that the user asked about. The audit fails if it does not run on one."""
     is_driver_named: bool = False
     """Whether the user asked about `driver`, which is otherwise the cell's."""
+    judges_kernels: bool = False
+    """Whether every kernel is to be judged, and not only those that an operation names."""
+
+    @functools.cached_property
+    def kernels(self) -> KernelJudgement | None:
+        """What the GPUs get of the kernels, if those were read."""
+        if not self.contents.has_read_kernels:
+            return None
+        return KernelJudgement(self.contents, self.gpus, self.driver)
 
     @functools.cached_property
     def loader(self) -> LoaderModel:

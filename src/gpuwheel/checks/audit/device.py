@@ -1,12 +1,14 @@
 """Audit rules: whether the device code is what was asked for, and serves the promised GPUs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuwheel import backends
 from gpuwheel.backends.base.targets import Target, chips_of, sort_targets
 from gpuwheel.binaries.facts import Library
 from gpuwheel.checks import coverage, kernel_sources, operations
 from gpuwheel.checks.artifact_support import ArtifactSupport
+from gpuwheel.checks.audit import kernels
 from gpuwheel.checks.audit.context import AuditContext
 from gpuwheel.checks.coverage import GpuCoverage
 from gpuwheel.checks.gaps import Gap, gaps_of
@@ -117,7 +119,11 @@ def gpu_uncovered(context: AuditContext) -> Iterator[Finding]:
         return
     for overall in context.support_by_gpu:
         for gap in gaps_of(overall):
-            yield _gap_finding(gap, overall, is_named=overall.gpu in context.named_gpus)
+            finding = _gap_finding(gap, overall, is_named=overall.gpu in context.named_gpus)
+            lacking = kernels.lacking_in(context, overall.gpu, gap.paths)
+            if lacking:
+                finding = replace(finding, message=f"{finding.message} It lacks {lacking}.")
+            yield finding
 
 
 def _gap_finding(gap: Gap, overall: ArtifactSupport, *, is_named: bool) -> Finding:
@@ -152,7 +158,9 @@ def operations_missing(context: AuditContext) -> Iterator[Finding]:
     if not context.cell:
         return
     for op in context.cell.ops:
-        for reason in operations.why_missing(context.contents, op.symbol, op.stub):
+        # A kernel need not be exported. Whether it works is for `kernels.operations_dead`.
+        symbol = None if kernels.is_kernel(context, op.symbol) else op.symbol
+        for reason in operations.why_missing(context.contents, symbol, op.stub):
             yield Finding("error", "op-compiled-out", f"{op.name} is compiled out: {reason}.")
         coverages = (
             GpuCoverage(overall.gpu, overall.newest_image, minimum_driver=None)

@@ -13,6 +13,7 @@ from gpuwheel.checks.audit import (
     device,
     drivers,
     hipblaslt,
+    kernels,
     linking,
     packaging,
     requirements,
@@ -46,6 +47,8 @@ RULES: tuple[Rule, ...] = (
     drivers.driver_too_old,
     drivers.runtime_too_old,
     device.operations_missing,
+    kernels.operations_dead,
+    kernels.kernels_lost,
     device.code_object_stripped,
     linking.loading,
     requirements.requirement_conflict,
@@ -84,6 +87,8 @@ class AuditRequest:
     cell_id: str | None = None
     only: Sequence[str] = ()
     """Patterns of cell ids. The artifacts of other cells are left out."""
+    kernels: bool = False
+    """Whether to judge each kernel for each GPU."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,7 +148,9 @@ def audit_paths(request: AuditRequest) -> Iterator[AuditedArtifact | SkippedFile
 def _audit_installed(
     environment: EnvironmentLayout, request: AuditRequest
 ) -> Iterator[AuditedArtifact]:
-    for package in audit_environment(environment, request.gpus, request.driver):
+    for package in audit_environment(
+        environment, request.gpus, request.driver, judge_kernels=request.kernels
+    ):
         gpus = tuple(request.gpus) if package.is_for_gpu else ()
         yield AuditedArtifact(
             contents=package.contents, cell_id=None, gpus=gpus, findings=package.findings
@@ -163,7 +170,9 @@ def _audit_one(
         if cell.id not in selected:
             return _skip(path, f"--only leaves out {cell.id}", matrix)
 
-    contents, findings = audit(path, cell, request.gpus, request.driver)
+    contents, findings = audit(
+        path, cell, request.gpus, request.driver, judge_kernels=request.kernels
+    )
     if contents.kind == "folder" and not _has_anything_to_audit(contents):
         raise InputError(
             "the directory holds no wheel, RPM, deb or library, so there is nothing to audit",
@@ -207,7 +216,7 @@ def _audit_bundle(
     if not cells:
         return _skip(path, "--only leaves out all of its cells", matrix)
 
-    contents = read_artifact(path, [op.stub for cell in cells for op in cell.ops if op.stub])
+    contents = _read_for(path, cells, judge_kernels=request.kernels)
     # Any of its cells will do, because they share the platform and the size limit.
     context = AuditContext(contents=contents, cell=cells[0], gpus=(), driver=None)
     findings = _apply(_WHOLE_FILE_RULES, context, layout.id)
@@ -220,12 +229,14 @@ def _audit_bundle(
         driver=request.driver if named else None,
         named_gpus=named,
         is_driver_named=request.driver is not None,
+        judges_kernels=request.kernels and bool(named),
     )
     rules = [
         device.no_device_code,
         device.gpu_uncovered,
         unjudged.gpus_unjudged,
         drivers.driver_too_old,
+        kernels.kernels_lost,
     ]
     findings += _apply(rules, context, layout.id)
 
@@ -239,6 +250,7 @@ def _audit_bundle(
             gpus=cell.gpus,
             driver=driver,
             is_driver_named=request.driver is not None and bool(cell.gpus),
+            judges_kernels=request.kernels,
         )
         findings += _apply(_LIBRARY_RULES, context, cell.id)
         judged.update(library.path for library in share.libraries)
@@ -275,7 +287,12 @@ def _skip(path: Path, reason: str, matrix: "Matrix | None") -> SkippedFile:
 
 
 def audit(
-    path: Path, cell: "Cell | None", gpus: Sequence[Gpu] = (), driver: Version | None = None
+    path: Path,
+    cell: "Cell | None",
+    gpus: Sequence[Gpu] = (),
+    driver: Version | None = None,
+    *,
+    judge_kernels: bool = False,
 ) -> tuple[ArtifactContents, list[Finding]]:
     """Read one artifact and apply every rule to it. No waiver is applied.
 
@@ -283,11 +300,9 @@ def audit(
     cell, only the rules that need no promise can find anything.
     """
     is_driver_named = driver is not None
-    stubs = []
     if cell:
-        stubs = [op.stub for op in cell.ops if op.stub]
         driver = driver or cell.driver
-    contents = read_artifact(path, stubs)
+    contents = _read_for(path, [cell] if cell else [], judge_kernels=judge_kernels)
     context = AuditContext(
         contents=contents,
         cell=cell,
@@ -295,9 +310,18 @@ def audit(
         driver=driver,
         named_gpus=tuple(gpus),
         is_driver_named=is_driver_named,
+        judges_kernels=judge_kernels,
     )
 
     return contents, _apply(RULES, context, cell.id if cell else None)
+
+
+def _read_for(path: Path, cells: Sequence["Cell"], *, judge_kernels: bool) -> ArtifactContents:
+    """Read an artifact, with its kernels if they are asked for or an operation may be one."""
+    ops = [op for cell in cells for op in cell.ops]
+    has_signs = any(op.stub or op.symbol for op in ops)
+    stubs = [op.stub for op in ops if op.stub]
+    return read_artifact(path, stubs, kernels=judge_kernels or has_signs)
 
 
 def _apply(rules: Iterable[Rule], context: AuditContext, cell_id: str | None) -> list[Finding]:
@@ -314,12 +338,12 @@ def _apply(rules: Iterable[Rule], context: AuditContext, cell_id: str | None) ->
 def audit_as_built(
     path: Path, cell: "Cell", toolkit: str | None
 ) -> tuple[ArtifactContents, list[Finding]]:
-    """Audit against a cell, but with the toolkit version that really built the artifact.
+    """Audit against a cell, kernels too, but with the toolkit version that really built it.
 
     A distro chooses that version itself. The findings still carry the id of the matrix's cell.
     """
     as_built = replace(cell, toolkit=Version(toolkit)) if toolkit else cell
-    contents, findings = audit(path, as_built)
+    contents, findings = audit(path, as_built, judge_kernels=True)
     return contents, [replace(finding, cell=cell.id) for finding in findings]
 
 

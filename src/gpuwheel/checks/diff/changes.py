@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuwheel.backends import compatibility
+from gpuwheel import backends
 from gpuwheel.backends.base.targets import Gpu, Target
+from gpuwheel.backends.ranges import CodeRequirement, meets
 from gpuwheel.binaries.facts import ArtifactContents
 from gpuwheel.checks import operations
 from gpuwheel.checks.artifact_support import (
@@ -16,7 +17,9 @@ from gpuwheel.checks.artifact_support import (
 )
 from gpuwheel.checks.diff.change import Change
 from gpuwheel.checks.diff.files import file_changes
+from gpuwheel.checks.diff.kernels import kernel_changes
 from gpuwheel.checks.diff.requirements import requirement_changes
+from gpuwheel.checks.kernels.loaded import KernelIndex
 from gpuwheel.checks.library_support import rank_of
 from gpuwheel.core.text import comma_list
 from gpuwheel.core.versions import Version
@@ -30,8 +33,8 @@ class OperationSigns:
 
     symbol: str | None
     stub: str | None
-    requires: tuple[Target, ...]
-    """It works only in code that was compiled for one of these, or for something newer."""
+    requires: tuple[CodeRequirement, ...]
+    """It works only in code that meets one of these."""
 
 
 class _SupportPair(NamedTuple):
@@ -56,12 +59,29 @@ def find_changes(
     changes = list(_gpu_changes(pairs))
     for name, op in ops.items():
         changes += _operation_changes(name, op, old, new, pairs)
+    if old.has_read_kernels and new.has_read_kernels:
+        changes += kernel_changes(KernelIndex(old), KernelIndex(new), _common_gpus(pairs))
     changes += _export_changes(old, new, ignored={op.symbol for op in ops.values() if op.symbol})
     changes += _driver_changes(pairs)
     changes += _minimum_version_change("glibc", old.glibc, new.glibc)
     changes += requirement_changes(old.distribution, new.distribution)
     changes += file_changes(old, new)
     return changes
+
+
+def _common_gpus(pairs: list[_SupportPair]) -> list[Gpu]:
+    """Return the GPUs that are still sold, or that some loaded code is named after."""
+    gpus = []
+    for old, new in pairs:
+        supports = (*old.libraries, *new.libraries)
+        named = {
+            chip for each in supports for image in each.loaded for chip in image.target.chips()
+        }
+        if old.gpu.chip in named or backends.get(old.gpu.backend).targets.is_mainstream(
+            old.gpu.chip
+        ):
+            gpus.append(old.gpu)
+    return gpus
 
 
 def _gpu_changes(pairs: list[_SupportPair]) -> Iterator[Change]:
@@ -121,8 +141,8 @@ def _operation_state(name: str, op: OperationSigns, contents: ArtifactContents) 
 
 def _works_in(op: OperationSigns, image: Target) -> bool:
     """Say whether an image meets what the operation requires of its vendor's code, if anything."""
-    minimums = [target for target in op.requires if target.backend == image.backend]
-    return not minimums or any(compatibility.satisfies(image, minimum) for minimum in minimums)
+    requirements = [each for each in op.requires if each.backend == image.backend]
+    return not requirements or any(meets(image, each) for each in requirements)
 
 
 def _export_changes(

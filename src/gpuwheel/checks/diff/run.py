@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuwheel.backends.parsing import parse_targets
+from gpuwheel.backends.ranges import parse_requirements
 from gpuwheel.binaries.artifact import find_artifacts, read_artifact, read_stamp
 from gpuwheel.checks.diff.change import Change, findings_of
 from gpuwheel.checks.diff.changes import OperationSigns, find_changes
+from gpuwheel.checks.kernels.findings import KernelJudgement
 from gpuwheel.checks.wheel_identity import read_wheel_name
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.findings import Finding
@@ -39,6 +40,8 @@ class ArtifactComparison:
     changes: list[Change]
     unreadable: tuple[str, ...] = ()
     """The libraries with device code that could not be compared."""
+    unjudged: tuple[Finding, ...] = ()
+    """What names the kernels that could not be compared."""
 
     def findings(self) -> list[Finding]:
         """Return the findings of the losses, and a warning for each library that was not read."""
@@ -48,20 +51,21 @@ class ArtifactComparison:
         for library in self.unreadable:
             message = f"{library} holds device code in an unknown format, which was not compared."
             findings.append(Finding("warning", "format-unknown", message, where=where))
-        return findings
+        return findings + [replace(finding, where=where) for finding in self.unjudged]
 
 
 def diff_releases(
-    old: Path, new: Path, ops: Mapping[str, OperationSigns]
+    old: Path, new: Path, ops: Mapping[str, OperationSigns], *, kernels: bool = False
 ) -> list[ArtifactComparison]:
     """Compare two artifacts, or two wheelhouses.
 
-    `ops` are looked for in addition to the operations that the artifacts themselves record.
+    `ops` are looked for in addition to the operations that the artifacts themselves record. With
+    `kernels`, what each GPU gets of each kernel is compared too.
     """
     old_paths = find_artifacts(old)
     new_paths = find_artifacts(new)
     if len(old_paths) == len(new_paths) == 1:
-        return [_compare(new_paths[0].name, old_paths[0], new_paths[0], ops)]
+        return [_compare(new_paths[0].name, old_paths[0], new_paths[0], ops, kernels)]
 
     old_by_name = _by_lasting_name(old_paths)
     new_by_name = _by_lasting_name(new_paths)
@@ -71,7 +75,7 @@ def diff_releases(
         new_path = new_by_name.get(name)
         logger.debug("Paired %s with %s as '%s'", old_path, new_path, name)
         if old_path and new_path:
-            comparisons.append(_compare(name, old_path, new_path, ops))
+            comparisons.append(_compare(name, old_path, new_path, ops, kernels))
         else:
             change = Change.of_presence("artifact", name, lost=new_path is None)
             comparisons.append(
@@ -111,15 +115,20 @@ def operations_of_cells(cells: Iterable["Cell"]) -> dict[str, OperationSigns]:
 
 
 def _compare(
-    name: str, old: Path, new: Path, given_ops: Mapping[str, OperationSigns]
+    name: str, old: Path, new: Path, given_ops: Mapping[str, OperationSigns], kernels: bool
 ) -> ArtifactComparison:
     ops = {**_recorded_operations(old), **_recorded_operations(new), **given_ops}
     stubs = [op.stub for op in ops.values() if op.stub]
-    old_contents = read_artifact(old, stubs)
-    new_contents = read_artifact(new, stubs)
+    old_contents = read_artifact(old, stubs, kernels=kernels)
+    new_contents = read_artifact(new, stubs, kernels=kernels)
     libraries = old_contents.libraries + new_contents.libraries
+    unjudged: list[Finding] = []
+    for contents in (old_contents, new_contents) if kernels else ():
+        judgement = KernelJudgement(contents, gpus=())
+        unjudged += [*judgement.unread_findings(), *judgement.vendor_findings()]
     return ArtifactComparison(
         name=name,
+        unjudged=tuple(dict.fromkeys(unjudged)),
         old=old,
         new=new,
         changes=find_changes(old_contents, new_contents, ops),
@@ -136,7 +145,7 @@ def _recorded_operations(path: Path) -> dict[str, OperationSigns]:
             signs[name] = OperationSigns(
                 symbol=None if op["symbol"] is None else str(op["symbol"]),
                 stub=None if op["stub"] is None else str(op["stub"]),
-                requires=parse_targets(";".join(op["requires"])),
+                requires=parse_requirements(";".join(op["requires"])),
             )
     except (AttributeError, KeyError, TypeError):
         message = "the operations that it records are corrupt"

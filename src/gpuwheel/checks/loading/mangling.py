@@ -6,6 +6,7 @@ MSVC puts the innermost name first, as in ?what@Error@c10@@UEBAPEBDXZ.
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 # These come before the name itself: the mark of a vtable, type information, a thunk or a local
 # static, then N for a nested name, and then a method's qualifiers.
@@ -16,6 +17,15 @@ _LENGTH = re.compile(r"[0-9]{1,4}")
 _TOKEN = re.compile(r"[ST][0-9A-Z]*_|L[a-z]n?[0-9]+E|A[0-9]+_|[CD][0-9]|S[a-z]|[0-9]{1,4}|.")
 _MSVC_NAME = re.compile(r"\?(?:\?_?[0-9A-Z])?(?P<names>[^?@]+(?:@[^?@]+)*)@@")
 _C_PREFIX = re.compile(r"_*(?:[A-Z]?[a-z0-9]+|[A-Z0-9]+(?![a-z]))")
+
+
+class Identifier(NamedTuple):
+    """A name from the source, as it occurs in an Itanium symbol."""
+
+    name: str
+    is_scope: bool
+    """Whether another name follows at once, as one does after a namespace."""
+    is_template: bool
 
 
 def is_cxx(symbol: str) -> bool:
@@ -34,7 +44,7 @@ def qualified_name(symbol: str) -> list[str]:
     start = _ITANIUM_START.match(symbol)
     if not start:
         return []
-    names = []
+    names: list[str] = []
     position = start.end()
     if _STD_ABBREVIATION.match(symbol, position):
         names.append("std")
@@ -45,6 +55,8 @@ def qualified_name(symbol: str) -> list[str]:
         names.append(symbol[length.end() : position])
         if not is_nested:
             break
+        if symbol.startswith("L", position):  # The next name is that of a static function.
+            position += 1
     return names
 
 
@@ -70,6 +82,17 @@ def uses_old_string(symbol: str) -> bool:
 def uses_new_string(symbol: str) -> bool:
     """Say whether a symbol's type has the std::string of _GLIBCXX_USE_CXX11_ABI=1."""
     return "St7__cxx11" in symbol or "B5cxx11" in symbol
+
+
+def identifiers(symbol: str) -> Iterator[Identifier]:
+    """Yield the names in an Itanium symbol, including those in its arguments."""
+    position = 0
+    while token := _TOKEN.match(symbol, position):
+        position = token.end()
+        if token[0].isdecimal():
+            position += int(token[0])
+            following = symbol[position : position + 1]
+            yield Identifier(symbol[token.end() : position], following.isdigit(), following == "I")
 
 
 def _tokens(symbol: str) -> Iterator[str]:

@@ -101,7 +101,7 @@ def _without_defaults(switch: Switch, *, is_default: bool) -> Switch:
 
 def _candidates(trace: Trace, backend: str) -> list[tuple[Switch, bool]]:
     """List the possible switches, the likeliest first, each with whether its name is plain."""
-    words = _WORDS[backend]
+    words = _WORDS.get(backend, (backend,))
     ranked = []
     for key, use in trace.inputs.items():
         if _OF_SOMETHING_ELSE.search(key.name):

@@ -53,6 +53,8 @@ def main(program: str, *given: str) -> None:
             link_flags = flags.spell_link_flags(link_flags)
         # They go first, since Python's own flags name a directory with the shared libstdc++.
         arguments = [*link_flags, *arguments]
+    if command.arguments != list(given):
+        call["expanded"] = command.arguments  # The response files will be gone after the build.
     _record(settings["record"], call | {"arguments": [compiler, *arguments]})
 
     os.environ[INSIDE_VARIABLE] = "1"

@@ -3,7 +3,7 @@
 import csv
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -54,6 +54,18 @@ def read_installed_library(site_packages: Path, name: str) -> Library | None:
         whole = FileRegion.whole(file)
         file_format = detect_format(name, whole.peek(0, HEAD_BYTES))
         return read_library(name, file_format, whole) if file_format else None
+
+
+def with_installed_kernels(contents: ArtifactContents) -> ArtifactContents:
+    """Return an installed package's contents, with what the kernels of its libraries do."""
+    from gpuwheel.binaries.kernels.images import with_kernels  # Few audits need the decoders.
+
+    assert contents.installed_in
+    libraries = []
+    for library in contents.libraries:
+        with (contents.installed_in / library.path).open("rb") as file:
+            libraries.append(with_kernels(library, FileRegion.whole(file)))
+    return replace(contents, libraries=tuple(libraries), has_read_kernels=True)
 
 
 def _read_package(dist_info: Path) -> InstalledPackage:

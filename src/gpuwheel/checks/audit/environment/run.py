@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from gpuwheel.backends.base.targets import Gpu
 from gpuwheel.binaries.facts import ArtifactContents
 from gpuwheel.checks.artifact_support import gpu_libraries
-from gpuwheel.checks.audit import device, drivers, hipblaslt, linking, unjudged
+from gpuwheel.checks.audit import device, drivers, hipblaslt, kernels, linking, unjudged
 from gpuwheel.checks.audit.context import AuditContext
 from gpuwheel.checks.audit.environment import clashes, loading, remedies
 from gpuwheel.checks.audit.environment.installation import InstalledEnvironment
 from gpuwheel.checks.audit.environment.installed_model import InstalledModel
 from gpuwheel.checks.audit.environment.layout import EnvironmentLayout
-from gpuwheel.checks.audit.environment.packages import InstalledPackage
+from gpuwheel.checks.audit.environment.packages import InstalledPackage, with_installed_kernels
 from gpuwheel.checks.loading.rules import libraries, machine, python_abi, vendors
 from gpuwheel.checks.loading.suppliers import TORCH
 from gpuwheel.core.errors import InputError, Location
@@ -49,6 +49,7 @@ _GPU_RULES = (
     device.gpu_uncovered,
     drivers.driver_too_old,
     hipblaslt.lt_hard_link,
+    kernels.kernels_lost,
     linking.kernel_data_missing,
     unjudged.format_unknown,
 )
@@ -62,7 +63,11 @@ class AuditedPackage:
 
 
 def audit_environment(
-    layout: EnvironmentLayout, gpus: Sequence[Gpu], driver: Version | None
+    layout: EnvironmentLayout,
+    gpus: Sequence[Gpu],
+    driver: Version | None,
+    *,
+    judge_kernels: bool = False,
 ) -> list[AuditedPackage]:
     """Judge the packages, and return those that fail first. Pure Python ones are left out."""
     installation = InstalledEnvironment(layout)
@@ -79,7 +84,7 @@ def audit_environment(
 
     load_findings = {model: list(_load_findings(model)) for model in models}
     broken = [model.package for model in models if has_errors(load_findings[model])]
-    gpu_findings = {model: _gpu_findings(model, gpus, driver) for model in models}
+    gpu_findings = {model: _gpu_findings(model, gpus, driver, judge_kernels) for model in models}
     followers = _vendor_packages_that_fail_alike(gpu_findings)
 
     audited = []
@@ -173,15 +178,17 @@ def _broken_dependencies(
 
 
 def _gpu_findings(
-    model: InstalledModel, gpus: Sequence[Gpu], driver: Version | None
+    model: InstalledModel, gpus: Sequence[Gpu], driver: Version | None, judge_kernels: bool
 ) -> list[Finding]:
-    """Apply the rules for device code, if the user has named a GPU or a driver."""
-    if not (gpus or driver) or not model.libraries:
+    """Apply the rules for device code, if the user asks about a GPU, a driver or kernels."""
+    if not (gpus or driver or judge_kernels) or not model.libraries:
         return []
     unusable = {library.path for library in model.unusable_builds}
     usable = tuple(each for each in model.contents.libraries if each.path not in unusable)
+    contents = replace(model.contents, libraries=usable)
     context = AuditContext(
-        contents=replace(model.contents, libraries=usable),
+        contents=with_installed_kernels(contents) if judge_kernels else contents,
+        judges_kernels=judge_kernels,
         cell=None,
         gpus=tuple(gpus),
         driver=driver,

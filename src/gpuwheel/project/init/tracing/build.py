@@ -33,7 +33,7 @@ class Tracer:
     is_archive: bool
     cmake_directories: Sequence[Path]
     """The directories that have a CMakeLists.txt, the likeliest top one first."""
-    _traces: dict[str, Trace] = field(default_factory=dict)
+    _traces: dict[str, Trace] = field(default_factory=dict, init=False)
 
     def trace(self, scenario: Scenario) -> Trace:
         """Return the trace of a scenario. Callers share it, so none may change it."""

@@ -21,7 +21,7 @@ from gpuwheel.project.init.tracing.cmake_text import (
     string_result,
 )
 from gpuwheel.project.init.tracing.cmake_variables import CmakeVariables, either
-from gpuwheel.project.init.tracing.flags import UNKNOWN_TEXT
+from gpuwheel.project.init.tracing.flags import UNKNOWN_TEXT, definitions_in
 from gpuwheel.project.init.tracing.trace import Scenario, Trace, is_file, read_script
 
 _Flow = Literal["next", "break", "continue", "return", "error"]
@@ -29,6 +29,7 @@ _Flow = Literal["next", "break", "continue", "return", "error"]
 _MOST_COMMANDS = 60_000
 _MOST_ROUNDS = 200
 _DEEPEST_CALL = 25
+_HOLDS_COMPILER_FLAGS = re.compile(r"(CMAKE_(C|CXX|CUDA|HIP)|CUDA_NVCC|HIP_\w+)_FLAGS(_RELEASE)?")
 # The commands whose first argument is a variable that gets a result from the machine.
 _ASKS_THE_MACHINE = re.compile(
     r"find_(program|library|path|file)|get_\w*property|try_(compile|run)"
@@ -43,7 +44,7 @@ def trace_cmake(
     trace: Trace,
 ) -> None:
     """Add to the trace what configuring this directory with these -D options would do."""
-    variables = CmakeVariables(directory, definitions, environment, trace)
+    variables = CmakeVariables(directory, definitions, environment, scenario, trace)
     effects = CmakeEffects(variables, scenario, trace)
     _CmakeReader(variables, effects, trace).read_directory(directory)
     effects.finish()
@@ -245,6 +246,8 @@ class _CmakeReader:
                 for keyword, name in itertools.pairwise(arguments):
                     if keyword.endswith("_VARIABLE") or keyword == "PARENT_PATH":
                         results[name] = UNKNOWN_TEXT
+                    if keyword == "OUTPUT_VARIABLE":
+                        results[name] = self._effects.output_of(arguments)
             case [_, name, *_] if _ASKS_THE_MACHINE.fullmatch(command):
                 results = {name: UNKNOWN_TEXT}
             case [_, *_, name] if command.startswith("check_") and command != "check_language":
@@ -258,6 +261,10 @@ class _CmakeReader:
             if name in ("CMAKE_CXX_STANDARD", "CMAKE_CUDA_STANDARD"):
                 added = f"-std=c++{value}"
             self._effects.note_value(added)
+            if _HOLDS_COMPILER_FLAGS.fullmatch(name):
+                self._effects.note_macros(
+                    definitions_in(added), are_known=UNKNOWN_TEXT not in added
+                )
 
     def _dependent_option(
         self, name: str, default: str, depends: str, fallback: str

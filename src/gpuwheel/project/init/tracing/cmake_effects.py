@@ -1,4 +1,4 @@
-"""What CMake's commands mean for a GPU build: languages, packages, targets and downloads."""
+"""What CMake's commands mean for a GPU build: languages, packages, targets, macros, downloads."""
 
 import itertools
 import re
@@ -9,7 +9,7 @@ from gpuwheel.core.errors import Location
 from gpuwheel.project.init.tracing.cmake_conditions import version_key
 from gpuwheel.project.init.tracing.cmake_text import split_list
 from gpuwheel.project.init.tracing.cmake_variables import CmakeVariables
-from gpuwheel.project.init.tracing.flags import UNKNOWN_TEXT
+from gpuwheel.project.init.tracing.flags import UNKNOWN_TEXT, definitions_in
 from gpuwheel.project.init.tracing.trace import TOOLKIT_HOME, NeededDownload, Scenario, Trace
 
 _BACKEND_OF_LANGUAGE = {"CUDA": "cuda", "HIP": "rocm"}
@@ -20,6 +20,7 @@ _MAKES_TARGET = re.compile(
 _MAKES_EXTENSION = re.compile(r"python3?_add_library|swig_add_library|\w+_add_module")
 _TAKES_FLAGS = re.compile(r"\w*_compile_options|add_(definitions|custom_\w+)|set_\w*propert\w+")
 _TAKES_PATHS = re.compile(r"\w*include_directories|target_sources|configure_file|install")
+_SCOPES = ("PUBLIC", "PRIVATE", "INTERFACE")
 _FETCHES = re.compile(r"cpm(add|find)package|externalproject_add|rapids_cpm_find")
 # This stands for CMake's list of all that a toolkit compiles.
 _ALL_ARCHITECTURES = "75-real;80-real;86-real;87-real;89-real;90-real;100-real;120"
@@ -43,6 +44,7 @@ class CmakeEffects:
         self._language = "HIP" if scenario.backend == "rocm" else "CUDA"
         self._is_language_enabled = False
         self._targets: dict[str, _CmakeTarget] = {}
+        self._programs: set[str] = set()
         self._declared: dict[str, NeededDownload] = {}
 
     def apply(self, command: str, arguments: Sequence[str]) -> bool:
@@ -82,6 +84,7 @@ class CmakeEffects:
             case ["set_target_properties" | "set_property", *_]:
                 self._set_properties(command, arguments)
 
+        self._note_definitions(command, arguments)
         if _TAKES_FLAGS.fullmatch(command):
             self.note_value(";".join(arguments))
         elif _TAKES_PATHS.fullmatch(command):
@@ -95,6 +98,37 @@ class CmakeEffects:
             return
         words = re.sub(r"\$<[^;]*>:|[;>]", " ", value)
         self._trace.targets.read_flags(words, self._where)
+
+    def note_macros(self, definitions: Sequence[str], *, are_known: bool) -> None:
+        """Record macros. `are_known` is false if they come from a list that is partly unknown."""
+        is_certain = are_known and self._variables.is_certain
+        for definition in definitions:
+            self._trace.note_macro(definition, self._where, certain=is_certain)
+
+    def output_of(self, arguments: Sequence[str]) -> str:
+        """Return what an `execute_process` prints, which is known only of the toolkit's version."""
+        asks_hip = re.search(r"\bhipconfig(\.exe)? --version\b", " ".join(arguments))
+        if asks_hip and self._scenario.backend == "rocm":
+            return f"{self._scenario.toolkit.release}.0"
+        return UNKNOWN_TEXT
+
+    def _note_definitions(self, command: str, arguments: Sequence[str]) -> None:
+        if command.startswith("target_") and self._programs.intersection(arguments[:1]):
+            return  # What is defined for a program, such as a test, says nothing of the libraries.
+        text = ";".join(arguments)
+        if command.endswith("_compile_definitions") or "COMPILE_DEFINITIONS" in arguments:
+            words = arguments[1:] if command.startswith("target_") else arguments
+            if "COMPILE_DEFINITIONS" in words:
+                words = words[words.index("COMPILE_DEFINITIONS") + 1 :]
+            items = split_list(re.sub(r"\$<[^;]*>:|>", "", ";".join(words)))
+            definitions = [item.removeprefix("-D") for item in items if item not in _SCOPES]
+        elif command.endswith("_compile_options") or command == "add_definitions":
+            definitions = definitions_in(text)
+        else:
+            return
+        # A property may be of a few files only, and a generator expression may come to nothing.
+        is_partial = command.startswith("set_") or re.search(r"\$<(?!\$?<?COMPILE_LANG)", text)
+        self.note_macros(definitions, are_known=UNKNOWN_TEXT not in arguments and not is_partial)
 
     def finish(self) -> None:
         """Record the architectures that the targets were left with."""
@@ -212,6 +246,8 @@ class CmakeEffects:
 
     def _add_target(self, command: str, name: str, sources: Sequence[str]) -> None:
         self._variables.targets.add(name)
+        if command.endswith("executable"):
+            self._programs.add(name)
         if {"IMPORTED", "ALIAS", "INTERFACE"} & set(sources):
             return
         self._trace.compiles = True
@@ -228,6 +264,8 @@ class CmakeEffects:
     def _note_sources(self, sources: Sequence[str]) -> bool:
         """Record a target's sources, and say whether any is compiled for the GPU."""
         self._note_paths(sources)
+        for source in sources:
+            self._trace.note_source(self._variables.path("."), source)
         has_device_code = any(source.endswith((".cu", ".hip")) for source in sources)
         if has_device_code and self._is_language_enabled:
             is_certain = self._variables.is_certain and UNKNOWN_TEXT not in sources

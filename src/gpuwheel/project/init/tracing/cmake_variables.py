@@ -10,22 +10,29 @@ from gpuwheel.core.errors import Location
 from gpuwheel.project.init.tracing.cmake_syntax import CmakeArgument
 from gpuwheel.project.init.tracing.cmake_text import split_list
 from gpuwheel.project.init.tracing.flags import UNKNOWN_TEXT
-from gpuwheel.project.init.tracing.trace import LONGEST_TEXT, BuildInput, Trace
+from gpuwheel.project.init.tracing.trace import LONGEST_TEXT, BuildInput, Scenario, Trace
 
-_ON_LINUX = {
-    "UNIX": "1",
-    "LINUX": "1",
-    "CMAKE_HOST_UNIX": "1",
-    "CMAKE_SYSTEM_NAME": "Linux",
-    "CMAKE_HOST_SYSTEM_NAME": "Linux",
-    "CMAKE_SYSTEM_PROCESSOR": "x86_64",
-    "CMAKE_HOST_SYSTEM_PROCESSOR": "x86_64",
-    "CMAKE_SIZEOF_VOID_P": "8",
-    "CMAKE_VERSION": "4.0.0",
-    "CMAKE_GENERATOR": "Ninja",
-    "CMAKE_C_COMPILER_ID": "GNU",
-    "CMAKE_CXX_COMPILER_ID": "GNU",
-    "CMAKE_COMPILER_IS_GNUCXX": "1",
+_EVERYWHERE = {"CMAKE_SIZEOF_VOID_P": "8", "CMAKE_VERSION": "4.0.0", "CMAKE_GENERATOR": "Ninja"}
+_BY_OS = {
+    "linux": {
+        "UNIX": "1",
+        "LINUX": "1",
+        "CMAKE_HOST_UNIX": "1",
+        "CMAKE_SYSTEM_NAME": "Linux",
+        "CMAKE_HOST_SYSTEM_NAME": "Linux",
+        "CMAKE_C_COMPILER_ID": "GNU",
+        "CMAKE_CXX_COMPILER_ID": "GNU",
+        "CMAKE_COMPILER_IS_GNUCXX": "1",
+    },
+    "windows": {
+        "WIN32": "1",
+        "MSVC": "1",
+        "CMAKE_HOST_WIN32": "1",
+        "CMAKE_SYSTEM_NAME": "Windows",
+        "CMAKE_HOST_SYSTEM_NAME": "Windows",
+        "CMAKE_C_COMPILER_ID": "MSVC",
+        "CMAKE_CXX_COMPILER_ID": "MSVC",
+    },
 }
 # Variables that CMake or a package defines, with a value that depends on the machine.
 _SET_ELSEWHERE = re.compile(
@@ -52,9 +59,16 @@ class CmakeVariables:
         top: Path,
         definitions: Mapping[str, str],
         environment: Mapping[str, str],
+        scenario: Scenario,
         trace: Trace,
     ) -> None:
-        self.local = {**_ON_LINUX, "CMAKE_SOURCE_DIR": str(top)}
+        self.local = {
+            **_EVERYWHERE,
+            **_BY_OS[scenario.os],
+            "CMAKE_SYSTEM_PROCESSOR": scenario.processor,
+            "CMAKE_HOST_SYSTEM_PROCESSOR": scenario.processor,
+            "CMAKE_SOURCE_DIR": str(top),
+        }
         self.cache = {"CMAKE_BUILD_TYPE": "Release", **definitions}
         self.environment = dict(environment)
         self.commands: set[str] = set()

@@ -1,4 +1,4 @@
-"""Find the targets that a build would hand to its compiler."""
+"""Find the targets and the macros that a build would hand to its compiler."""
 
 import re
 from dataclasses import dataclass, field
@@ -17,9 +17,15 @@ _NVCC_ARCH = re.compile(
     r"""(?<![\w-])(?:-arch|--gpu-architecture|--cuda-gpu-arch)[= ]([^\s;"']+)"""
 )
 _AMD_ARCH = re.compile(r"""--(?:offload-arch|amdgpu-target)=([^\s"']+)""")
+_DEFINE_OPTION = re.compile(r"""(?<![^\s;:"'])[-/]D ?([^\s;>"']+)""")
 _OPTION_FOR_VALUE = re.compile(r"[=_]-gencode")
 _AMBIENT_WORDS = {"native", "all", "all-major", "auto", "common"}
 _UNFILLED_TEMPLATE = re.compile(r"[{%$@]|_$")
+
+
+def definitions_in(flags: str) -> list[str]:
+    """Return what the -D options among some flags define, as in "NAME" or "NAME=1"."""
+    return _DEFINE_OPTION.findall(flags)
 
 
 @dataclass

@@ -19,7 +19,7 @@ from gpuwheel.core.errors import Location
 from gpuwheel.project.init.tracing import values
 from gpuwheel.project.init.tracing.evaluator import Evaluator
 from gpuwheel.project.init.tracing.expressions import TooManyStepsError
-from gpuwheel.project.init.tracing.flags import UNKNOWN_TEXT
+from gpuwheel.project.init.tracing.flags import UNKNOWN_TEXT, definitions_in
 from gpuwheel.project.init.tracing.python_modules import find_module, parse_module
 from gpuwheel.project.init.tracing.standard_library import CONSTANTS, call_standard
 from gpuwheel.project.init.tracing.trace import (
@@ -56,6 +56,8 @@ _COMMAND_METHODS = (
 _CUDA_WORD = re.compile(r"(.*/)?nvcc|(-l)?cudart(_static)?|-lcuda|[^ ]+\.cu")
 _HIP_WORD = re.compile(r"(.*/)?hipcc|(-l)?amdhip64|[^ ]+\.hip")
 _DEFINITION = re.compile(r"-D(\w+)(?::\w+)?=(.*)", re.DOTALL)
+# Some scripts import the whole package that they build.
+_MOST_MODULES = 150
 _PROGRAMS = {"nvcc": "cuda", "hipcc": "rocm"}
 
 
@@ -96,8 +98,12 @@ class _ScriptReader(Evaluator):
         self._compared: dict[str, list[str]] = {}
         self._extensions: Any = UNKNOWN
         self._knows_hip = False
+        self._surely_evaluated: dict[str, Location] = {}
+        """The definitions of macros that the script is certain to get to, used or not."""
         self._torch_targets_set = Location(path)
         self._externals = CONSTANTS | _pytorch_values(scenario)
+        self._externals["sys.platform"] = "win32" if scenario.os == "windows" else "linux"
+        self._externals["os.name"] = "nt" if scenario.os == "windows" else "posix"
         self._externals["os.environ"] = self._environment
         self._externals["sys.path"] = self._search_path
         self._externals["sys.argv"] = ["setup.py", "bdist_wheel"]
@@ -106,7 +112,9 @@ class _ScriptReader(Evaluator):
         if path not in self._modules:
             scope = NameScope(path, {"__name__": name, "__file__": str(path)})
             self._modules[path] = scope
-            if path.suffix == ".py":
+            if len(self._modules) > _MOST_MODULES:
+                self._trace.unread.setdefault(self.where.path, "it imports too many modules")
+            elif path.suffix == ".py":
                 module = parse_module(path, self._trace)
                 self._compared |= module.compared
                 outer = self.where
@@ -225,6 +233,9 @@ class _ScriptReader(Evaluator):
                 trace.targets.read_flags(" ".join(map(values.as_text, value)), self.where)
         elif isinstance(value, str | PurePosixPath):
             self._note_text(str(value))
+            if self.is_certain:
+                for definition in definitions_in(str(value)) or [str(value)]:
+                    self._surely_evaluated[definition.partition("=")[0]] = self.where
 
     def _note_text(self, text: str) -> None:
         trace = self._trace
@@ -298,6 +309,7 @@ class _ScriptReader(Evaluator):
             # It may be `self.spawn`, or a class for extensions that was picked at run time.
             self._note_program(texts_in(arguments[:1]) if arguments[:1] != [UNKNOWN] else [])
             self._note_libraries(keywords)
+            self._note_macros(keywords)
         return super().call(callee, arguments, keywords)
 
     def call_external(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -306,6 +318,10 @@ class _ScriptReader(Evaluator):
             return self._read_variable(arguments[0], [*arguments, keywords.get("default")][1])
         if name in ("sys.exit", "exit", "quit"):
             self.fail(" ".join(texts_in(arguments)))
+        elif name == "platform.system":
+            return self._scenario.os.title()
+        elif name in ("platform.machine", "platform.processor"):
+            return self._scenario.processor
         elif name == "map" and len(arguments) == 2:
             return [self.call(arguments[0], [item], {}) for item in values.items_of(arguments[1])]
         elif name == "getattr" and len(arguments) > 1 and isinstance(arguments[1], str):
@@ -348,10 +364,31 @@ class _ScriptReader(Evaluator):
         if name.endswith("cythonize"):
             return arguments[0] if arguments else UNKNOWN
         self._note_libraries(keywords)
+        self._note_macros(keywords)
+        for source in texts_in([*arguments[1:2], keywords.get("sources")]):
+            self._trace.note_source(self._trace.project, source)
         if name.startswith("cmake_build_extension"):
             self._handover.programs.add("cmake")
             self._handover.directories += texts_in(keywords.get("source_dir"))
         return LocalObject(dict(zip(("name", "sources"), arguments, strict=False)) | keywords)
+
+    def _note_macros(self, keywords: dict[str, Any]) -> None:
+        """Record the macros of an extension.
+
+        A list holds whatever the script may have put into it. So a macro is certain only if the
+        script was also certain to reach the place that names it.
+        """
+        definitions = definitions_in(" ".join(texts_in(keywords.get("extra_compile_args"))))
+        for macro in values.items_of(keywords.get("define_macros", [])):
+            match macro:
+                case [str(name), None]:
+                    definitions.append(name)
+                case [str(name), value]:
+                    definitions.append(f"{name}={values.as_text(value)}")
+        for definition in definitions:
+            where = self._surely_evaluated.get(definition.partition("=")[0])
+            is_certain = self.is_certain and where is not None
+            self._trace.note_macro(definition, where or self.where, certain=is_certain)
 
     def _note_libraries(self, keywords: dict[str, Any]) -> None:
         for library in texts_in(keywords.get("libraries")):
@@ -366,7 +403,8 @@ class _ScriptReader(Evaluator):
             trace.compiles = trace.has_extension = True
         for keyword in ("setup_requires", "install_requires", "python_requires"):
             trace.setup_arguments[keyword] = texts_in(keywords.get(keyword))
-        if name.startswith("skbuild"):
+        # The keyword is that of scikit-build-core's plug-in for setuptools.
+        if name.startswith("skbuild") or "cmake_source_dir" in keywords:
             self._handover.programs.add("cmake")
             self._handover.passes_cmake_args = True
             self._handover.directories += texts_in(keywords.get("cmake_source_dir"))
@@ -421,7 +459,7 @@ def _pytorch_values(scenario: Scenario) -> dict[str, Any]:
         f"{helpers}.ROCM_HOME": TOOLKIT_HOME if is_rocm else None,
         f"{helpers}.HIP_HOME": TOOLKIT_HOME if is_rocm else None,
         f"{helpers}.IS_HIP_EXTENSION": is_rocm,
-        f"{helpers}.IS_WINDOWS": False,
+        f"{helpers}.IS_WINDOWS": scenario.os == "windows",
         f"{helpers}.SYCL_HOME": None,
         "torch.version.xpu": None,
     }

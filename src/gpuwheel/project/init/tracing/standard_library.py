@@ -1,4 +1,4 @@
-"""What Python's built-in functions and standard library would answer in a build on Linux."""
+"""What Python's built-in functions and standard library would answer in a build."""
 
 import itertools
 import os
@@ -22,9 +22,7 @@ from gpuwheel.project.init.tracing.values import (
 )
 
 CONSTANTS: dict[str, Any] = {
-    "sys.platform": "linux",
     "sys.version_info": (3, 12, 0),
-    "os.name": "posix",
     "os.sep": "/",
     "os.path.sep": "/",
     "os.pathsep": ":",
@@ -34,11 +32,6 @@ CONSTANTS: dict[str, Any] = {
     "os.curdir": ".",
     "os.path.curdir": ".",
     "typing.TYPE_CHECKING": False,
-}
-_RESULTS = {
-    "platform.system": "Linux",
-    "platform.machine": "x86_64",
-    "platform.processor": "x86_64",
 }
 # These need all of their arguments to be known.
 _PURE: dict[str, Callable[..., Any]] = {
@@ -60,8 +53,6 @@ _MOST_ITEMS = 1000
 
 def call_standard(name: str, arguments: list[Any], keywords: dict[str, Any], project: Path) -> Any:
     """Return what a function would, or raise ScriptError if it would refuse its arguments."""
-    if name in _RESULTS:
-        return _RESULTS[name]
     if name in _PURE:
         try:
             return _PURE[name](*arguments) if is_known(arguments) and not keywords else UNKNOWN

@@ -10,6 +10,7 @@ from typing import Literal, Self
 from gpuwheel.backends.base.targets import Target
 from gpuwheel.backends.dialects import Dialects
 from gpuwheel.core.errors import Location
+from gpuwheel.core.platforms import Arch, Os
 from gpuwheel.core.versions import Version
 from gpuwheel.project.init.tracing.flags import UNKNOWN_TEXT, NamedTargets
 
@@ -17,6 +18,8 @@ TOOLKIT_HOME = "/toolkit"
 """Where the build files are told that the cell's toolkit lies."""
 LONGEST_TEXT = 50_000
 """A value that grows beyond this is taken for unknown."""
+
+_MACRO_DEFINITION = re.compile(r"(?P<name>[A-Za-z_]\w*)(?:=(?P<value>.*))?")
 
 Channel = Literal["env", "cmake", "meson"]
 
@@ -53,6 +56,16 @@ class NeededDownload:
     where: Location
 
 
+@dataclass(frozen=True)
+class TracedMacro:
+    """A macro that the build would define for the compiler."""
+
+    value: str | None
+    """It is None if it is computed."""
+    where: Location
+    is_certain: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
     """A cell, with the inputs that a matrix would set for it."""
@@ -62,8 +75,17 @@ class Scenario:
     torch: Version
     targets: tuple[Target, ...] = ()
     values: Mapping[BuildInput, str] = field(default_factory=dict)
+    os: Os = "linux"
+    arch: Arch = "x86_64"
     sees_gpu: bool = True
     """Whether PyTorch says that a GPU is there, as it does in the build of a GPU cell."""
+
+    @property
+    def processor(self) -> str:
+        """The processor's name, as the operating system gives it to CMake and to Python."""
+        if self.os == "windows":
+            return "AMD64" if self.arch == "x86_64" else "ARM64"
+        return self.arch
 
     def given(self, values: Mapping[BuildInput, str]) -> Self:
         """Return the scenario with these inputs set too. An empty value leaves its input unset."""
@@ -131,6 +153,10 @@ class Trace:
     setup_arguments: dict[str, list[str]] = field(default_factory=dict)
     """The requirements that are passed to `setup()`, by keyword."""
     downloads: dict[str, NeededDownload] = field(default_factory=dict)
+    macros: dict[str, TracedMacro] = field(default_factory=dict)
+    """The macros that it defines for any of its files."""
+    sources: set[str] = field(default_factory=set)
+    """The files that it may compile, as absolute paths or patterns."""
     texts: set[tuple[Path, str]] = field(default_factory=set)
     """The values that may be paths, each with the directory that it would be relative to."""
     scripts: set[Path] = field(default_factory=set)
@@ -148,6 +174,26 @@ class Trace:
     def note_cxx_standard(self, flags: str, where: Location) -> None:
         for number in re.findall(r"-std[= ](?:c|gnu)\+\+([12][0-9])\b", flags):
             self.cxx_standards.setdefault(int(number), where)
+
+    def note_macro(self, definition: str, where: Location, *, certain: bool) -> None:
+        """Record a definition such as "NAME" or "NAME=1". Any other text is ignored."""
+        match = _MACRO_DEFINITION.fullmatch(definition)
+        if not match:
+            return
+        name = match["name"]
+        value: str | None = "1" if match["value"] is None else match["value"]
+        earlier = self.macros.get(name)
+        if UNKNOWN_TEXT in definition or (earlier and earlier.value != value):
+            value = None
+        if earlier and (earlier.is_certain or not certain):
+            self.macros[name] = replace(earlier, value=value)
+        else:
+            self.macros[name] = TracedMacro(value, where, certain)
+
+    def note_source(self, directory: Path, name: str) -> None:
+        if name != UNKNOWN_TEXT:
+            path = os.path.normpath(directory / name.replace(UNKNOWN_TEXT, "*"))
+            self.sources.add(path.replace(os.sep, "/"))
 
     def note_link(self, library: str, *, certain: bool) -> None:
         name = re.sub(r"^.*::|^-l|^lib|_static\w*$|\.(so|a)\b.*", "", library.lower())

@@ -1,0 +1,27 @@
+"""The compiler calls of a cell's last build, as `guards` is given them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RecordedCompile:
+    """One compile of one source file. Its paths are those that the build saw."""
+
+    directory: str
+    source: str
+    arguments: tuple[str, ...]
+    """The compiler and its arguments, with response files written out."""
+
+
+@dataclass(frozen=True)
+class CellRecord:
+    """What the last build of one cell compiled."""
+
+    compiles: tuple[RecordedCompile, ...] = ()
+    project_files: tuple[str, ...] = ()
+    """The files that the project had then, relative to its source root.
+
+    One of these that was not compiled is no part of the cell. A build that failed gives none.
+    """
+    outdated_by: str = ""
+    """What has changed since, if that may change the commands. The record is then not used."""
