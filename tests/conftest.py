@@ -43,6 +43,14 @@ def _not_in_ci():
 
 
 @pytest.fixture(autouse=True, scope="session")
+def _no_snapshot_archive():
+    """Keep every test away from Debian's real snapshot archive. Its own tests use a stand-in."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUWHEEL_DEBIAN_SNAPSHOT", "off")
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     """Keep every test out of the developer's own cache.
 

@@ -61,6 +61,7 @@ jobs:
           - { cell: "windows-x86_64-cu130", runner: ["ubuntu-24.04"], sdist: false }
           - { cell: "linux-x86_64-rocm6.4", runner: ["ubuntu-24.04"], sdist: false }
           - { cell: "linux-x86_64-rocm6.4-nolt", runner: ["ubuntu-24.04"], sdist: false }
+          - { cell: "linux-x86_64-rocm7.2", runner: ["ubuntu-24.04"], sdist: false }
           - { cell: "linux-x86_64-rocm5.7-nolt", runner: ["ubuntu-24.04"], sdist: false }
     env:
       CELL: ${{ matrix.cell }}

@@ -19,11 +19,12 @@ from gpuwheel.core.text import comma_list, human_size
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.runners import sandbox
-from gpuwheel.runners.engines import ANY_ENGINE, ENGINES, RECOMMENDED_ENGINE, ContainerEngine
+from gpuwheel.runners.engines import ENGINES, RECOMMENDED_ENGINE, ContainerEngine
 from gpuwheel.smoke.machines import describe_this_machine
 from gpuwheel.smoke.payload.machine import Machine
 from gpuwheel.toolchains.cells import requests_for
 from gpuwheel.toolchains.host import why_not_buildable
+from gpuwheel.toolchains.isolation import lacks_without_engine
 from gpuwheel.toolchains.locking import Lock
 from gpuwheel.toolchains.request import toolchain_of, why_no_toolchain
 
@@ -171,10 +172,11 @@ def _check_build(cell: Cell, *, has_engine: bool) -> HostCheck:
         return HostCheck("build", False, reason, cure)
 
     toolchain = toolchain_of(cell)
-    if toolchain.provider.traits.needs_container and not has_engine:
+    lacking = None if has_engine else lacks_without_engine(toolchain.provider.traits)
+    if lacking:
         engine = RECOMMENDED_ENGINE
         cure = _install_command(engine.debian_package, engine.fedora_package)
-        return HostCheck("build", False, f"It needs {ANY_ENGINE}.", cure)
+        return HostCheck("build", False, f"It needs {lacking}.", cure)
     return HostCheck("build", True, f"with the toolchain {toolchain.kind}")
 
 

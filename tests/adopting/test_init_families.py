@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from gpuwheel.matrix.load import load_matrix
-from gpuwheel.toolchains import debian
+from gpuwheel.toolchains import debian_archive
 from helpers import PROJECTS
 
 COMMON = "sm_75 sm_80 sm_86 sm_89 sm_90 sm_100 sm_120 compute_120"
@@ -633,7 +633,7 @@ def test_pytorch_is_one_that_allows_the_projects_setuptools(init):
 def test_rocm_cell_is_one_that_this_machine_can_lock(
     init, monkeypatch, has_mirror, has_engine, toolchains
 ):
-    monkeypatch.setattr(debian, "lacks_mirror", lambda: None if has_mirror else "a mirror")
+    monkeypatch.setattr(debian_archive, "lacks_mirror", lambda: None if has_mirror else "a mirror")
     monkeypatch.setattr("gpuwheel.cli.init.ENGINE_NAMES", ["sh"] if has_engine else [])
     names = ("CMakeLists.txt", "pyproject.toml", "fill.cu", "duo.c")
     cells = init({name: (PROJECTS / "duo" / name).read_text() for name in names}).cells

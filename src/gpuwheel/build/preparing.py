@@ -13,9 +13,9 @@ from gpuwheel.core.findings import Finding, Severity
 from gpuwheel.core.progress import Progress
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
-from gpuwheel.runners.engines import ANY_ENGINE
 from gpuwheel.toolchains.cells import for_building, toolchain_for
 from gpuwheel.toolchains.host import why_not_buildable
+from gpuwheel.toolchains.isolation import lacks_without_engine
 from gpuwheel.toolchains.locking import Lock
 from gpuwheel.toolchains.model import ToolchainRequest
 from gpuwheel.toolchains.request import toolchain_of
@@ -42,9 +42,10 @@ class CellPreparer:
         """Explain, in whole sentences, why this host or this engine cannot build a cell."""
         if reason := why_not_buildable(cell):
             return reason
-        if self.requests[cell.id].traits.needs_container and not self.engine.is_container:
-            return f"It needs {ANY_ENGINE}, for the toolchain {toolchain_of(cell)}."
-        return None
+        if self.engine.is_container:
+            return None
+        lacking = lacks_without_engine(self.requests[cell.id].traits)
+        return f"It needs {lacking}, for the toolchain {toolchain_of(cell)}." if lacking else None
 
     def prepare(self, cell: Cell, error: Finding | None) -> CellBuild | CellResult:
         """Return a cell's build, or its result if it gets no further.

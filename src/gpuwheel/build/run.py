@@ -27,6 +27,7 @@ from gpuwheel.matrix.load import Matrix
 from gpuwheel.toolchains import load_pins
 from gpuwheel.toolchains.cells import requests_for
 from gpuwheel.toolchains.host import why_not_buildable
+from gpuwheel.toolchains.isolation import lacks_without_engine
 from gpuwheel.toolchains.locked_torch import check_torch_build
 from gpuwheel.toolchains.locking import Lock
 from gpuwheel.wheelhouse.directories import Wheelhouse
@@ -200,7 +201,7 @@ def _output_paths(matrix: Matrix, wheelhouse: Wheelhouse, options: BuildOptions)
 
 def _can_leave_container(build: CellBuild) -> bool:
     """Tell whether a build is to run in a container, but could also run without one."""
-    return build.engine.is_container and not build.toolchain.traits.needs_container
+    return build.engine.is_container and not lacks_without_engine(build.toolchain.traits)
 
 
 def _check_engine(engine: BuildEngine, to_compile: Iterable[CellBuild]) -> Finding | None:

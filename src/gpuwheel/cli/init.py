@@ -12,7 +12,7 @@ from gpuwheel.matrix.load import load_matrix
 from gpuwheel.project.init.run import write_first_matrix
 from gpuwheel.project.init.versions import InitOptions
 from gpuwheel.runners.engines import ENGINE_NAMES
-from gpuwheel.toolchains import debian
+from gpuwheel.toolchains import debian_archive
 
 _VERSION_OPTIONS = {"--cuda": "CUDA", "--rocm": "ROCm", "--torch": "PyTorch"}
 
@@ -67,6 +67,6 @@ def run(args: Namespace, output: Output) -> int:
 
 def _lockable_rocm_toolchain() -> str | None:
     """Choose a source of ROCm that this machine can lock, as `InitOptions` takes it."""
-    if sys.platform == "linux" and not debian.lacks_mirror():
+    if sys.platform == "linux" and not debian_archive.lacks_mirror():
         return "debian:sid"
     return "" if any(shutil.which(engine) for engine in ENGINE_NAMES) else None

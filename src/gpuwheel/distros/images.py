@@ -12,11 +12,11 @@ from pathlib import Path
 from gpuwheel.core.cache import scratch_directory
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import digest_of
-from gpuwheel.core.process import CommandError, Log, capture, stream
+from gpuwheel.core.process import Command, CommandError, Log, capture, stream
 from gpuwheel.distros.base import ImageLayer
 from gpuwheel.runners.base import Mount, RunRequest
 from gpuwheel.runners.container import ContainerRunner
-from gpuwheel.toolchains import debian, network
+from gpuwheel.toolchains import debian, debian_archive, network
 
 logger = logging.getLogger(__name__)
 
@@ -27,12 +27,12 @@ _APT_NETWORK_OPTIONS = ("Acquire::http", "Acquire::Check-", "Acquire::Retries")
 
 def bootstrap_debian(runner: ContainerRunner, suite: str, log: Log) -> str:
     """Make a minimal Debian image from the host's mirror, with no registry, and return its tag."""
-    mirror = debian.mirror()
+    mirror = debian_archive.mirror()
     tag = f"localhost/gpuwheel:debian-{suite}-{digest_of(mirror)[:12]}"
     if runner.images.find(tag):
         logger.debug("reusing %s as the image of Debian %s", tag, suite)
         return tag
-    if missing := debian.lacks_mirror():
+    if missing := debian_archive.lacks_mirror():
         raise GpuwheelError(f"making an image from Debian needs {missing}")
     if not shutil.which("mmdebstrap"):
         raise GpuwheelError("making an image from Debian needs mmdebstrap")
@@ -49,7 +49,9 @@ def bootstrap_debian(runner: ContainerRunner, suite: str, log: Log) -> str:
             # Those options may hold a proxy's password, so they must not stay in the image.
             '--customize-hook=rm "$1"/etc/apt/apt.conf.d/99mmdebstrap',
         ]
-        stream(["mmdebstrap", *options, suite, root, mirror or ""], log, env=network.environment())
+        sources = debian.apt_sources(suite, mirror or "")
+        command: Command = ["mmdebstrap", *options, debian.full_suite(suite), root, *sources]
+        stream(command, log, env=network.environment())
         runner.images.import_rootfs(root, tag)
     return tag
 

@@ -52,6 +52,8 @@ class RunRequest:
     mounts: tuple[Mount, ...] = ()
     hidden: tuple[str, ...] = ()
     """Paths of the host that the sandbox leaves out. A container sees none of the host anyway."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    """The target of each symbolic link that the sandbox makes, by its path."""
     copy_in: tuple[DirectoryCopy, ...] = ()
     copy_out: tuple[DirectoryCopy, ...] = ()
     """Directories to fetch after the command has succeeded."""

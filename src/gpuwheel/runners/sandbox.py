@@ -1,7 +1,7 @@
 """Run a command in Linux namespaces, which give it a container's paths with no container.
 
-The command sees the host's whole file system, with the request's mounts laid over it. The sandbox
-is there for fixed paths, and is no defence against a build. `sandbox_main.py` makes it.
+The command sees the host's file system, with the request's mounts and links laid over it. The
+sandbox is there for fixed paths, and is no defence against a build. `sandbox_main.py` makes it.
 """
 
 import contextlib
@@ -19,6 +19,9 @@ from gpuwheel.runners.base import PROJECT_PATH, CommandLine, Mount, RunRequest
 from gpuwheel.runners.host import HostRunner, copy_contents
 
 logger = logging.getLogger(__name__)
+
+HOST_SYSTEM = ("/bin", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/sbin", "/usr")
+"""What to hide from a command that brings a system of its own, so that it finds nothing there."""
 
 _SCRIPT = Path(__file__).with_name("sandbox_main.py")
 
@@ -70,6 +73,7 @@ def _wrapped(request: RunRequest, mounts: Sequence[Mount]) -> Command:
         "root": str(cache_dir("sandbox")),
         "mounts": [[str(mount.host_path), mount.inner_path, mount.writable] for mount in mounts],
         "hidden": request.hidden,
+        "links": dict(request.links),
         "directory": str(request.directory or "/"),
     }
     return [sys.executable, "-I", "-S", _SCRIPT, json.dumps(layout), *request.command]

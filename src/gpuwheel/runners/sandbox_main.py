@@ -91,13 +91,15 @@ def _mirror(directory: Path, root: Path, left_out: set[Path]) -> None:
                 _bind(entry, target)
 
 
-def _change_root(root: Path, mounts: list[tuple[str, str, bool]], hidden: list[str]) -> None:
+def _change_root(
+    root: Path, mounts: list[tuple[str, str, bool]], hidden: list[str], links: dict[str, str]
+) -> None:
     """Put a new file system together in the empty directory `root`, and make it the root."""
     _mount("", Path("/"), MS_REC | MS_PRIVATE)
     _mount("tmpfs", root, 0, b"tmpfs")
     # The new root lies within the host's tree, and must not be mirrored into itself.
     _mount("", root, MS_UNBINDABLE)
-    left_out = {Path(path) for path in hidden}
+    left_out = {Path(path) for path in [*hidden, *links]}
     left_out |= {Path(inner_path) for _, inner_path, _ in mounts}
     _mirror(Path("/"), root, left_out)
     for host_path, inner_path, writable in mounts:
@@ -105,6 +107,10 @@ def _change_root(root: Path, mounts: list[tuple[str, str, bool]], hidden: list[s
         _bind(Path(host_path), target)
         if not writable:
             _make_read_only(target)
+    for inner_path, link_target in links.items():
+        link = root / inner_path.lstrip("/")
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(link_target)
     with contextlib.suppress(OSError):  # Some containers refuse this. The host's /proc then stays.
         _mount("proc", root / "proc", NOSUID_NODEV_NOEXEC, b"proc")
     os.chroot(root)
@@ -131,7 +137,7 @@ def _main(layout_json: str, *command: str) -> None:
     _enter_namespaces()
     # The child is the namespace's first process. When that ends, the kernel ends all the others.
     _continue_as_child()
-    _change_root(Path(layout["root"]), layout["mounts"], layout["hidden"])
+    _change_root(Path(layout["root"]), layout["mounts"], layout["hidden"], layout["links"])
     os.chdir(layout["directory"])
     _continue_as_child()
     # A program inherits ignored signals, and Python itself ignores the last two.

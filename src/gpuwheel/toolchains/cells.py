@@ -63,7 +63,7 @@ def toolchain_for(
     """Join a cell's request, its lock entry and its `setup` commands. Nothing is installed."""
     setup = cell.settings.setup
     if not setup:
-        return Toolchain(request, locked, fixed_paths=request.traits.needs_container)
+        return Toolchain(request, locked, fixed_paths=request.traits.has_own_system)
     leave_out = [matrix.path, matrix.lock_path, cache_dir()]
     return Toolchain(
         request,
@@ -79,7 +79,8 @@ def for_building(toolchain: Toolchain, cell: Cell, *, in_container: bool) -> Too
 
     `setup` always runs on the host, so with it even a container build needs the sandbox for that.
     """
-    if toolchain.setup and cell.settings.smoke_toolchain:
+    needs_sandbox = toolchain.traits.has_own_system and not in_container
+    if toolchain.setup and cell.settings.smoke_toolchain and not needs_sandbox:
         logger.debug("%s keeps real paths: its smoke tests use what `setup` installs", cell.id)
         return toolchain
     fixed_paths = (in_container and not toolchain.setup) or sandbox.works()

@@ -1,16 +1,18 @@
-"""The client of Debian's archive: resolve by the host's apt, and unpack with no root or scripts."""
+"""Debian's packages: resolve them by the host's apt, and unpack them with no root or scripts.
 
-import functools
+`debian_archive` downloads them.
+"""
+
 import os
 import posixpath
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Annotated, Any, cast
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from pydantic import StringConstraints
 
@@ -21,10 +23,10 @@ from gpuwheel.core.compat import tarfile
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.platforms import Arch
 from gpuwheel.core.process import CommandError, capture
-from gpuwheel.toolchains import downloads, network
+from gpuwheel.toolchains import debian_archive, network
+from gpuwheel.toolchains.debian_archive import PoolFile
 from gpuwheel.toolchains.model import SectionRequest, Sha256
 
-_MIRROR_VARIABLE = "GPUWHEEL_DEBIAN_MIRROR"
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _ARCHITECTURES: dict[Arch, str] = {"x86_64": "amd64", "aarch64": "arm64"}
 _ALWAYS_RECORDED = ("libc6", "libwine-dev")
@@ -48,12 +50,14 @@ class DebianPackages(SectionRequest):
     suite: str
     names: tuple[str, ...]
     with_dependencies: bool = True
+    toolkit_patterns: tuple[str, ...] = ()
+    """The packages to take from the suite itself, if it only adds to another."""
 
     def terms(self) -> list[str]:
         return [f"debian {self.suite}: {name}" for name in self.names]
 
     def resolve(self, arch: Arch) -> DebianPins:
-        lacking = lacks_mirror()
+        lacking = debian_archive.lacks_mirror()
         if lacking:
             raise GpuwheelError(f"locking Debian's packages needs {lacking}")
         try:
@@ -97,7 +101,7 @@ class DebianPackages(SectionRequest):
         env = network.environment()
         with tempfile.TemporaryDirectory() as name:
             state = Path(name)
-            apt = ["apt-get", "-qq", *_private_apt_state(state, self.suite, arch)]
+            apt = ["apt-get", "-qq", *_private_apt_state(state, self, arch)]
             capture([*apt, "update", "--error-on=any"], env=env)
             return capture([*apt, *action, "--print-uris", *self.names], cwd=state, env=env)
 
@@ -109,36 +113,33 @@ def unpacked_usr(toolchain_root: Path) -> Path:
 
 def versions(pins: Mapping[str, str]) -> dict[str, str]:
     """Return the version of each pinned package, by its name."""
-    by_name = {}
-    for path in pins:
-        name, version, _architecture = path.rpartition("/")[2].split("_")
-        by_name[name] = version
-    return by_name
+    return {file.package: file.version for file in map(PoolFile, pins)}
 
 
-def mirror() -> str | None:
-    """Return the URL of the user's Debian mirror: the variable's, or else the one that apt uses."""
-    url = os.environ.get(_MIRROR_VARIABLE) or _mirror_in_apt_sources()
-    return url.rstrip("/") if url else None
+def full_suite(suite: str) -> str:
+    """Return the suite that a partial one, such as experimental, adds to, or else the same one."""
+    if suite in ("experimental", "rc-buggy"):
+        return "sid"
+    return suite.removesuffix("-backports")
 
 
-def lacks_mirror() -> str | None:
-    """If there is no mirror, name what is missing, in words that complete "It needs ..."."""
-    if mirror():
-        return None
-    return f"a Debian mirror, in apt's sources or in ${_MIRROR_VARIABLE}"
+def apt_sources(suite: str, mirror_url: str) -> list[str]:
+    """Return the lines of sources.list that give a suite."""
+    suites = dict.fromkeys([full_suite(suite), suite])
+    return [f"deb [signed-by={_KEYRING}] {mirror_url} {name} main" for name in suites]
 
 
-@functools.cache
-def _mirror_in_apt_sources() -> str | None:
-    try:
-        listing = capture(["apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)"])
-    except CommandError:
-        return None
-    return next((url for url in listing.split() if url.rstrip("/").endswith("/debian")), None)
+def apt_preferences(suite: str, patterns: Sequence[str]) -> str:
+    """Return the preferences by which apt takes these packages from a partial suite.
+
+    Everything else still comes from the full suite. `apt-get -t` would take glibc and gcc too.
+    """
+    if suite == full_suite(suite) or not patterns:
+        return ""
+    return f"Package: {' '.join(patterns)}\nPin: release {suite}\nPin-Priority: 900\n"
 
 
-def _private_apt_state(directory: Path, suite: str, arch: Arch) -> list[str]:
+def _private_apt_state(directory: Path, wanted: DebianPackages, arch: Arch) -> list[str]:
     """Lay out an empty state for apt in the directory, and return the options that select it.
 
     The host's own options, such as its proxy, still apply. Its sources, lists and packages do not.
@@ -146,19 +147,22 @@ def _private_apt_state(directory: Path, suite: str, arch: Arch) -> list[str]:
     for name in ("lists/partial", "cache/archives/partial", "none"):
         (directory / name).mkdir(parents=True)
     (directory / "status").touch()
-    (directory / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {mirror()} {suite} main\n")
+    sources = apt_sources(wanted.suite, debian_archive.mirror() or "")
+    (directory / "sources.list").write_text("\n".join(sources) + "\n")
+    (directory / "preferences").write_text(apt_preferences(wanted.suite, wanted.toolkit_patterns))
     options = {
         "Dir::State::Lists": directory / "lists",
         "Dir::State::status": directory / "status",
         "Dir::Cache": directory / "cache",
         "Dir::Etc::SourceList": directory / "sources.list",
         "Dir::Etc::SourceParts": directory / "none",
-        "Dir::Etc::Preferences": directory / "status",  # Any empty file will do.
+        "Dir::Etc::Preferences": directory / "preferences",
         "Dir::Etc::PreferencesParts": directory / "none",
         "APT::Architecture": _ARCHITECTURES[arch],
         "APT::Architectures": _ARCHITECTURES[arch],
         "APT::Default-Release": "",
         "Acquire::ForceHash": "SHA256",
+        "Acquire::Retries": 3,
         "Debug::NoLocking": 1,
     }
     return [f"-o{name}={value}" for name, value in options.items()]
@@ -176,13 +180,7 @@ def _fetch_unpacked(pinned_path: str, sha256: str) -> Path:
     directory = cache_dir("debian") / sha256
     if directory.exists():
         return directory
-    _suite, _, path = pinned_path.partition("/")
-    file = downloads.File(Path(path).name, sha256, f"{mirror()}/{quote(path)}")
-    try:
-        package = downloads.download(file, [mirror() or ""])
-    except GpuwheelError as error:
-        error.tip = "Debian's mirrors drop superseded packages. Run `gpuwheel lock --upgrade`."
-        raise
+    package = debian_archive.fetch(PoolFile(pinned_path), sha256)
     with scratch_directory() as scratch:
         unpack(package, scratch / "tree")
         if not directory.exists():

@@ -1,9 +1,11 @@
 """Download a file whose SHA-256 is known."""
 
+import contextlib
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
@@ -19,11 +21,23 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_TIMEOUT_SECONDS = 120
-_CHUNK_BYTES = 1 << 20
-_RETRIES = 3
+TIMEOUT_SECONDS = (20, 120)
+"""How long to wait for a connection, and then for each piece of the answer."""
+_CHUNK_BYTES = 1 << 16
+_RETRIES = 4
 # These statuses say that the server is busy, or that one behind it did not answer.
 _PASSING_FAULTS = (429, 500, 502, 503, 504)
+_ABSENT = (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
+
+
+class DownloadError(GpuwheelError):
+    """A file could not be had from a server."""
+
+    def __init__(self, name: str, cause: str, *, is_absent: bool = False) -> None:
+        super().__init__(f"cannot download {name}: {cause}")
+        self.cause = cause
+        self.is_absent = is_absent
+        """Whether the server works, and says that it has no such file."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +65,16 @@ def download(file: File, mirrors: Sequence[str] = ()) -> Path:
             digest.update(chunk)
             target.write(chunk)
         if digest.hexdigest() != file.sha256:
-            raise GpuwheelError(f"{file.name} arrived with the wrong SHA-256, {digest.hexdigest()}")
+            cause = f"it arrived with the wrong SHA-256, {digest.hexdigest()}"
+            raise DownloadError(file.name, cause)
     return path
 
 
 def chunks(file: File, mirrors: Sequence[str] = ()) -> Iterator[bytes]:
-    """Yield the file's content as it arrives, without checking or keeping it."""
+    """Yield the file's content as it arrives, without checking or keeping it.
+
+    A transfer that breaks off is taken up where it stopped.
+    """
     # These are slow to import, and most runs download nothing.
     from urllib.request import url2pathname
 
@@ -66,30 +84,89 @@ def chunks(file: File, mirrors: Sequence[str] = ()) -> Iterator[bytes]:
     if url.scheme == "file":
         yield Path(url2pathname(url.path)).read_bytes()
         return
+
+    received = 0
+    breaks = 0
+    while True:
+        headers = {"Range": f"bytes={received}-"} if received else {}
+        with _request("GET", file, mirrors, headers) as response:
+            # A server that knows no ranges sends the whole file again.
+            position = received if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
+            try:
+                for chunk in response.iter_content(_CHUNK_BYTES):
+                    new_bytes = chunk[received - position :]
+                    position += len(chunk)
+                    received += len(new_bytes)
+                    yield new_bytes
+                return
+            except requests.RequestException as error:
+                breaks += 1
+                if breaks > _RETRIES:
+                    cause = f"the transfer from {url.hostname} broke off {breaks} times"
+                    raise DownloadError(file.name, cause) from None
+                logger.debug("%s broke off after %d bytes: %s", file.name, received, error)
+
+
+def size_of(file: File, mirrors: Sequence[str] = ()) -> int | None:
+    """Ask the server how many bytes a file has. None means that it does not tell."""
+    try:
+        with _request("HEAD", file, mirrors, {}) as response:
+            length = response.headers.get("Content-Length", "")
+    except DownloadError as error:
+        logger.debug("the size of %s stays unknown: %s", file.name, error.cause)
+        return None
+    return int(length) if length.isdecimal() else None
+
+
+@contextlib.contextmanager
+def _request(
+    method: str, file: File, mirrors: Sequence[str], headers: Mapping[str, str]
+) -> Iterator["requests.Response"]:
+    """Yield a server's good answer, whose body has not been read yet."""
+    import requests
+
+    host = urlsplit(file.url).hostname
     env = network.uv_environment()
     known_urls = [*mirrors, env.get("UV_DEFAULT_INDEX", ""), env.get("UV_INDEX_URL", "")]
-    try:
-        with (
-            _open_session() as session,
-            session.get(
+    with open_session() as session:
+        try:
+            response = session.request(
+                method,
                 file.url,
+                # Ranges and lengths would otherwise be those of a compressed form.
+                headers={"Accept-Encoding": "identity", **headers},
                 stream=True,
-                timeout=_TIMEOUT_SECONDS,
-                auth=_login_for(url.hostname, known_urls),
-                verify=env.get("REQUESTS_CA_BUNDLE") or True,
-            ) as response,
-        ):
-            response.raise_for_status()
-            yield from response.iter_content(_CHUNK_BYTES)
-    except requests.RequestException as error:
-        raise GpuwheelError(f"cannot download {file.name}: {error}") from None
+                timeout=TIMEOUT_SECONDS,
+                auth=_login_for(host, known_urls),
+            )
+        except requests.RequestException as error:
+            raise DownloadError(file.name, explain_failure(error, host)) from None
+        with response:
+            if not response.ok:
+                cause = f"{host} answers {response.status_code} {response.reason}"
+                raise DownloadError(file.name, cause, is_absent=response.status_code in _ABSENT)
+            yield response
 
 
-def _open_session() -> "requests.Session":
-    """Return a session that uses pip's or conda's proxy where the environment names none.
+def explain_failure(error: "requests.RequestException", host: str | None) -> str:
+    """Say why a server gave no answer. The URL stays out, since it may hold a login."""
+    import requests
 
-    requests applies NO_PROXY only to proxies that it finds in the environment itself. So the choice
-    is made here, and anew for each request, since a mirror may redirect to another host.
+    # requests and urllib3 wrap the system's own error, which is the one that says something.
+    root: BaseException = error
+    while inner := root.__cause__ or root.__context__:
+        root = inner
+    if isinstance(error, requests.exceptions.ProxyError):
+        return f"the proxy for {host} fails: {root}"
+    return f"cannot reach {host}: {root}"
+
+
+def open_session() -> "requests.Session":
+    """Return a session that retries, with the user's certificates and proxies.
+
+    pip's or conda's proxy is used where the environment names none. requests applies NO_PROXY
+    only to proxies that it finds in the environment itself. So the choice is made here, and anew
+    for each request, since a mirror may redirect to another host.
     """
     import requests
     from requests.adapters import HTTPAdapter, Retry
@@ -106,7 +183,14 @@ def _open_session() -> "requests.Session":
             return super().send(request, **options)
 
     session = SessionWithFallbackProxies()
-    retries = Retry(total=_RETRIES, backoff_factor=0.25, status_forcelist=_PASSING_FAULTS)
+    session.verify = network.connection_settings().ca_bundle or True
+    retries = Retry(
+        total=_RETRIES,
+        other=0,  # A certificate that is not trusted now will not be in a second.
+        backoff_factor=0.5,
+        status_forcelist=_PASSING_FAULTS,
+        raise_on_status=False,
+    )
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(max_retries=retries))
     return session

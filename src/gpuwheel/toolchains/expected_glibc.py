@@ -30,7 +30,7 @@ def expected_glibc(cell: Cell) -> Version | None:
     if traits.needs_this_host:
         library, version = platform.libc_ver()
         return Version(version) if library == "glibc" else None
-    if not traits.needs_container:
+    if not traits.has_own_system:
         return None
     for pattern, glibc in _GLIBC_OF_DISTRO.items():
         if re.search(pattern, str(choice), re.IGNORECASE):

@@ -6,7 +6,7 @@ import sys
 from gpuwheel import backends
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix.cell import Cell
-from gpuwheel.toolchains import debian, msvc
+from gpuwheel.toolchains import msvc
 from gpuwheel.toolchains.request import (
     accepted_msvc,
     needs_windows_host,
@@ -20,7 +20,7 @@ _OLDEST_GLIBC = Version("2.28")
 def why_not_buildable(cell: Cell) -> str | None:
     """Explain, in whole sentences, why this machine cannot build a cell.
 
-    Whether a container engine answers is not asked here. See `ToolchainTraits.needs_container`.
+    Whether a container engine answers is not asked here. See `isolation.lacks_without_engine`.
     """
     impossible = why_no_toolchain(cell)
     if impossible:
@@ -46,8 +46,6 @@ def _linux_host_lacks(cell: Cell) -> str | None:
     library, version = platform.libc_ver()
     if library != "glibc" or Version(version) < _OLDEST_GLIBC:
         return f"a host with glibc {_OLDEST_GLIBC} or later"
-    if cell.os == "windows":
-        return debian.lacks_mirror()  # A cross build takes Wine's headers from Debian.
     return toolchain_of(cell).provider.host_lacks(cell)
 
 

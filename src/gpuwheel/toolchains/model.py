@@ -48,8 +48,13 @@ class ToolchainTraits:
 
     pinned: bool = True
     """Whether the lock pins the compilers. If not, nothing that they build may be cached."""
+    has_own_system: bool = False
+    """Whether the compilers are part of a Linux system, which takes the place of the host's.
+
+    That takes a container or the sandbox.
+    """
     needs_container: bool = False
-    """Whether the compilers run only in a container."""
+    """Whether that system is an image, which the sandbox cannot stand in for."""
     needs_this_host: bool = False
     """Whether the compilers are the host's, so that a container would hide them."""
     must_be_probed: bool = True

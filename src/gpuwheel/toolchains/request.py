@@ -84,8 +84,8 @@ def why_no_toolchain(cell: Cell) -> str | None:
     provider = toolchain_of(cell).provider
     if cell.os == "windows" and cell.arch != "x86_64":
         return "gpuwheel has no toolchain for Windows on Arm."
-    if cell.os == "windows" and provider.traits.needs_container:
-        usable = [other.name for other in providers.every() if not other.traits.needs_container]
+    if cell.os == "windows" and provider.traits.has_own_system:
+        usable = [other.name for other in providers.every() if not other.traits.has_own_system]
         return (
             f"The toolchain `{provider.name}` is for Linux and cannot build for Windows. "
             f"Use one of: {', '.join(usable)}."

@@ -12,7 +12,7 @@ from gpuwheel.core.process import Command, CommandError, Log, capture
 from gpuwheel.project.snapshot import Snapshot
 from gpuwheel.runners.base import PROJECT_PATH, Mount, Runner, RunRequest
 from gpuwheel.runners.container import ContainerRunner
-from gpuwheel.runners.sandbox import local_runner
+from gpuwheel.runners.sandbox import HOST_SYSTEM, local_runner
 from gpuwheel.toolchains import conda, network, providers, pypi, windows_cross, windows_host
 from gpuwheel.toolchains.image import ToolchainImage
 from gpuwheel.toolchains.model import TOOLCHAIN_PATH, ToolchainTraits, ToolchainTree
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 # By these files, CMake chooses between lib and lib64, and whether libraries are executable.
 _DISTRO_MARKERS = ("/etc/debian_version", "/etc/arch-release", "/etc/alpine-release")
+_USER_DATABASE = ("/etc/passwd", "/etc/group")
 
 
 def passed_variables(names: Iterable[str]) -> dict[str, str]:
@@ -134,13 +135,28 @@ class Toolchain(ToolchainTree):
         if not runner.fixed_paths:
             return RunRequest(variables=variables)
         variables["PATH"] = f"{self.python_for(runner).parent}:{variables['PATH']}"
+        mounts = (
+            Mount(self.root, str(self.home)),
+            Mount(self.root / "venv", self.manylinux_python_home),
+        )
+        if self.traits.has_own_system:
+            return self._own_system_request(variables, mounts)
+        hidden = () if self.traits.needs_this_host else _DISTRO_MARKERS
+        return RunRequest(variables=variables, mounts=mounts, hidden=hidden)
+
+    def _own_system_request(
+        self, variables: dict[str, str], mounts: tuple[Mount, ...]
+    ) -> RunRequest:
+        """Lay out the sandbox as the toolchain's image and its mounts would lay out a container."""
+        places = {name: Path(name) for name in _USER_DATABASE if Path(name).exists()}
+        places |= self.provider.container_mounts(self)
+        mounts += tuple(Mount(host_path, inner_path) for inner_path, host_path in places.items())
+        links = self.provider.skeleton(self).links
         return RunRequest(
             variables=variables,
-            mounts=(
-                Mount(self.root, str(self.home)),
-                Mount(self.root / "venv", self.manylinux_python_home),
-            ),
-            hidden=() if self.traits.needs_this_host else _DISTRO_MARKERS,
+            mounts=mounts,
+            hidden=HOST_SYSTEM,
+            links={f"/{path}": target for path, target in links.items()},
         )
 
     def _container_request(

@@ -5,7 +5,7 @@ EAPI=8
 DISTUTILS_OPTIONAL=1
 DISTUTILS_USE_PEP517=scikit-build-core
 PYTHON_COMPAT=( python3_12 python3_13 python3_14 )
-ROCM_VERSION=6.4
+ROCM_VERSION=7.2
 inherit cmake cuda distutils-r1 rocm
 
 DESCRIPTION="Exact int8 matrix products and Lt GEMM, with a fallback on every device"

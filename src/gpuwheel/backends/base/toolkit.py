@@ -130,6 +130,9 @@ class ToolkitSetup:
 
     # For the toolchain "debian".
 
+    debian_patterns: tuple[str, ...] = ()
+    """Patterns for the names of all the toolkit's packages."""
+
     def why_not_from_debian(self) -> str | None:
         """Explain, in sentences with a remedy, why Debian cannot supply this toolkit."""
         return None

@@ -50,6 +50,10 @@ print("hip:", hip or version_text("hipconfig").strip())
 """
     # Distros ship no version of ROCm as a whole, so there HIP's version stands for it.
     probed_versions = ("rocm", "hip")
+    debian_patterns = (
+        *("hip*", "roc*"),
+        *("libamd-comgr*", "libamdhip*", "libhip*", "libhsa*", "libmiopen*", "librccl*", "libroc*"),
+    )
     image_search_path = ("/opt/rocm/bin",)
     system_variables = ("HIPCXX", "HIP_PATH", "ROCM_PATH")
     windows_installer = "the HIP SDK"

@@ -1,4 +1,4 @@
-"""`toolchain = "debian:<suite>"`: Debian's gcc and toolkit, mounted as a container's /usr."""
+"""`toolchain = "debian:<suite>"`: Debian's gcc and toolkit, mounted as a build's /usr."""
 
 from pathlib import Path
 
@@ -19,18 +19,19 @@ class DebianProvider(ToolchainProvider):
     """The provider that unpacks Debian's packages, which work only where they are /usr."""
 
     name = "debian"
-    traits = ToolchainTraits(needs_container=True)
+    traits = ToolchainTraits(has_own_system=True)
     pins_type = debian.DebianPins
 
     def why_cannot_serve(self, cell: Cell) -> str | None:
         return backends.get(cell.backend).toolkit.why_not_from_debian()
 
-    def host_lacks(self, cell: Cell) -> str | None:
-        return debian.lacks_mirror()
-
     def packages(self, order: CompilerOrder) -> CompilerPackages:
         toolkit = order.toolkit.debian_packages(order.libraries, with_lt=order.cell.lt != "off")
-        wanted = debian.DebianPackages(order.argument, (*_BASE_PACKAGES, *toolkit))
+        wanted = debian.DebianPackages(
+            order.argument,
+            (*_BASE_PACKAGES, *toolkit),
+            toolkit_patterns=order.toolkit.debian_patterns,
+        )
         return CompilerPackages(sections=(wanted,))
 
     def search_path(self, tree: ToolchainTree) -> list[str]:

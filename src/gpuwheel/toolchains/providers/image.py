@@ -40,7 +40,7 @@ class ImageProvider(ToolchainProvider):
     """The provider that builds in a vendor's image, with gpuwheel's Python mounted into it."""
 
     name = "image"
-    traits = ToolchainTraits(needs_container=True, has_containerfile=False)
+    traits = ToolchainTraits(has_own_system=True, needs_container=True, has_containerfile=False)
     pins_type = Annotated[str, StringConstraints(pattern=r"^(@?sha256:[0-9a-f]{64})?$")]
 
     def packages(self, order: CompilerOrder) -> CompilerPackages:
