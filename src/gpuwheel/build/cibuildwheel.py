@@ -165,7 +165,11 @@ def _copy_of(workspace: Workspace, directory: Path) -> DirectoryCopy:
 
 
 class CibuildwheelOnWindows(LocalEngine):
-    """Builds wheels on a Windows host with cibuildwheel, which is held to the locked packages."""
+    """Builds wheels on a Windows host with cibuildwheel, in the toolchain's own environment.
+
+    cibuildwheel makes an environment under a long and random path, which would show in compilers'
+    command lines. That one is removed before the build, so the next Python on PATH takes its place.
+    """
 
     name = "cibuildwheel"
 
@@ -175,14 +179,15 @@ class CibuildwheelOnWindows(LocalEngine):
         run_before_build(workspace, deadline)
 
         identifier = _build_identifier(workspace, "win_amd64")
-        # The delvewheel to run is the one in the environment that cibuildwheel makes.
         repair = subprocess.list2cmdline(["delvewheel", *repair_command[1:]])
         settings = {
             "build-frontend": {"name": "build[uv]", "args": front_end_options(workspace)},
-            "before-build": _install_locked_packages_command(workspace),
+            "environment": 'GPUWHEEL_UNUSED_ENV="$VIRTUAL_ENV" VIRTUAL_ENV=""',
+            "before-build": 'rmdir /s /q "%GPUWHEEL_UNUSED_ENV%"',
             "repair-wheel-command": repair + ' -w "{dest_dir}" "{wheel}"',
         }
         env = {
+            **workspace.make_private_directories(),
             **workspace.variables,
             **workspace.secrets,
             "CIBW_CACHE_PATH": str(_make_cache_with_locked_python(workspace, identifier)),
@@ -193,17 +198,6 @@ class CibuildwheelOnWindows(LocalEngine):
         if "PYTHONPATH" in os.environ:
             env["PYTHONPATH"] = os.environ["PYTHONPATH"]
         _run_cibuildwheel(workspace, identifier, settings, env=env, timeout=deadline.seconds_left)
-
-
-def _install_locked_packages_command(workspace: Workspace) -> str:
-    """Return the command that installs the toolchain's packages into cibuildwheel's environment."""
-    from uv import find_uv_bin  # Only a Windows host needs it here.
-
-    requirements = workspace.directory / "requirements.txt"
-    urls = [wheel.as_uri() for wheel in workspace.toolchain.wheels.iterdir()]
-    requirements.write_text("\n".join(urls))
-    command = [find_uv_bin(), "pip", "install", "--no-deps", "-r", str(requirements)]
-    return subprocess.list2cmdline(command)
 
 
 def _write_offline_uv_settings(workspace: Workspace) -> Path:

@@ -5,13 +5,20 @@ which the user gets from the driver, the system or the vendor's wheels, and also
 those that the matrix excludes.
 """
 
+from pathlib import Path
+
 from gpuwheel import backends
 from gpuwheel.backends import pytorch
 from gpuwheel.backends.base.build import DLL_NAME_FORMS, dll_patterns
+from gpuwheel.checks.loading.platforms import redistributable_dlls
 from gpuwheel.core.library_names import exclusion_patterns
 from gpuwheel.matrix.cell import Cell
+from gpuwheel.toolchains import msvc
 from gpuwheel.toolchains.request import manylinux_of
 from gpuwheel.toolchains.toolchain import Toolchain
+
+# Python has loaded its own copies of these before it imports any wheel.
+_DLLS_OF_PYTHON = ("vcruntime140.dll", "vcruntime140_1.dll")
 
 
 def repair_command(cell: Cell, toolchain: Toolchain) -> list[str]:
@@ -22,14 +29,7 @@ def repair_command(cell: Cell, toolchain: Toolchain) -> list[str]:
     if toolchain.request.windows_cross:
         return []
     if toolchain.request.on_windows_host:
-        return [
-            str(toolchain.program("delvewheel")),
-            "repair",
-            "--ignore-existing",
-            "--analyze-existing",
-            "--exclude",
-            ";".join([*_dlls_never_bundled(toolchain), *cell.settings.exclude]),
-        ]
+        return _delvewheel_command(cell, toolchain)
     return [
         str(toolchain.prefix / "bin/auditwheel"),
         "repair",
@@ -38,6 +38,34 @@ def repair_command(cell: Cell, toolchain: Toolchain) -> list[str]:
         *(f"--exclude=lib{stem}.so*" for stem in _stems_never_bundled(toolchain)),
         *(f"--exclude={pattern}" for pattern in exclusion_patterns(cell.settings.exclude)),
     ]
+
+
+def _delvewheel_command(cell: Cell, toolchain: Toolchain) -> list[str]:
+    """Return a command that bundles Microsoft's runtime from the toolset, or else not at all.
+
+    By itself, delvewheel takes the first DLL of the right name on PATH, however old that is.
+    """
+    runtime = _runtime_dlls_to_bundle(toolchain)
+    excluded = [*_dlls_never_bundled(toolchain), *cell.settings.exclude]
+    excluded += [name for name in redistributable_dlls() if name not in runtime]
+    command = [str(toolchain.program("delvewheel")), "repair"]
+    command += ["--ignore-existing", "--analyze-existing", "--exclude", ";".join(excluded)]
+    if runtime:
+        directories = sorted({str(path.parent) for path in runtime.values()})
+        command += ["--add-path", ";".join(directories)]
+    return command
+
+
+def _runtime_dlls_to_bundle(toolchain: Toolchain) -> dict[str, Path]:
+    """Find the toolset's own copy of each DLL of Microsoft's runtime that a wheel may carry.
+
+    A PyTorch extension carries none. It shares C++ objects with PyTorch, which loads the system's.
+    """
+    directory = msvc.require(toolchain.request.msvc).runtime()
+    if not directory or toolchain.request.has_torch:
+        return {}
+    dlls = {path.name.lower(): path for path in directory.glob("x64/*/*.dll")}
+    return {name: path for name, path in dlls.items() if name not in _DLLS_OF_PYTHON}
 
 
 def _stems_never_bundled(toolchain: Toolchain) -> list[str]:
@@ -56,6 +84,9 @@ def _dlls_never_bundled(toolchain: Toolchain) -> list[str]:
         patterns += backend.build.never_bundled_dlls()
     if toolchain.request.has_torch:
         patterns += dll_patterns(pytorch.LIBRARY_STEMS, DLL_NAME_FORMS)
+        # PyTorch has loaded these by the time that an extension needs one, as its OpenMP runtime.
+        libraries = toolchain.root / "venv/Lib/site-packages" / pytorch.LIBRARY_DIRECTORY
+        patterns += sorted(path.name for path in libraries.glob("*.dll"))
     return patterns
 
 

@@ -148,7 +148,10 @@ def workspace_directory(toolchain: Toolchain, *, fixed_paths: bool, on_wait: Log
             yield directory
         return
 
-    directory = shell_safe_path(cache_dir("work") / toolchain.key[:12])
+    # On Windows each character counts, and twice where setuptools puts a source's absolute path
+    # into that of its object. Two toolchains that get the same name only take turns.
+    length = 4 if toolchain.request.on_windows_host else 12
+    directory = shell_safe_path(cache_dir("work") / toolchain.key[:length])
     with file_lock(cache_dir("locks") / directory.name, on_wait):
         remove_tree(directory)
         directory.mkdir()

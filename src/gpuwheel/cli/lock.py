@@ -1,11 +1,16 @@
 """`gpuwheel lock`: pin every file of every toolchain, or check that the pins are current."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 
 from gpuwheel.cli import options
-from gpuwheel.cli.output import Output, shown
+from gpuwheel.cli.output import Output, plain, shown
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.findings import Finding
+from gpuwheel.core.text import comma_list
 from gpuwheel.matrix.load import load_matrix
 from gpuwheel.toolchains.cells import lock_toolchains, read_toolchains
+from gpuwheel.toolchains.toolchain import Toolchain
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,12 +44,42 @@ def run(args: Namespace, output: Output) -> int:
     rows = []
     cells_as_json = []
     for cell_id, toolchain in report.toolchains.items():
-        facts = toolchain.describe()
-        # Where the lock does not tell the compiler, the kind of toolchain stands in for it.
-        compiler = facts.get("compiler", facts["kind"])
-        rows.append([cell_id, compiler, facts.get("nvcc", "-"), facts["python"]])
-        cells_as_json.append({"id": cell_id, "toolchain": facts})
-    output.table(["Cell", "Compiler", "nvcc", "Python"], rows)
-    output.say(f"\n{shown(matrix.lock_path)} is current.")
+        rows.append(_row(cell_id, toolchain))
+        described: dict[str, object] = {"id": cell_id, "toolchain": toolchain.describe()}
+        other = report.elsewhere.get(cell_id)
+        if other:
+            platform = other.request.platform
+            rows.append(_row(f"  on {platform}", other))
+            described["other_host"] = {"platform": platform, "toolchain": other.describe()}
+        cells_as_json.append(described)
+    if rows or not report.failures:
+        output.table(["Cell", "Compiler", "nvcc", "Python"], rows)
+    if not report.failures:
+        output.say(f"\n{shown(matrix.lock_path)} is current.")
+
     findings = matrix.waive(report.findings)
-    return output.finish(findings, lock=str(matrix.lock_path), cells=cells_as_json)
+    output.findings(findings)
+    _print_failures(report.failures, output)
+    status = output.conclude(
+        [*report.failures, *findings], lock=str(matrix.lock_path), cells=cells_as_json
+    )
+    if any(failure.code == InputError.code for failure in report.failures):
+        return InputError.exit_status
+    return status
+
+
+def _row(title: str, toolchain: Toolchain) -> list[str]:
+    facts = toolchain.describe()
+    # Where the lock does not tell the compiler, the kind of toolchain stands in for it.
+    compiler = facts.get("compiler", facts["kind"])
+    return [title, compiler, facts.get("nvcc", "-"), facts["python"]]
+
+
+def _print_failures(failures: Sequence[Finding], output: Output) -> None:
+    """Print each cause once, on stderr, with the cells that it has kept from being locked."""
+    cells_by_message: dict[str, list[str]] = {}
+    for failure in failures:
+        cells_by_message.setdefault(failure.message, []).append(str(failure.cell))
+    for message, cell_ids in cells_by_message.items():
+        outcome = f"The lock keeps what it had for {comma_list(cell_ids)}."
+        output.errors.print(plain("\nerror", "bold red") + plain(f": {message}\n  {outcome}"))

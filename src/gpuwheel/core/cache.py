@@ -30,7 +30,9 @@ def cache_root() -> Path:
     """Return the cache's directory, which may not exist yet."""
     import platformdirs  # Commands that only read files never need it.
 
-    root = os.environ.get("GPUWHEEL_CACHE") or platformdirs.user_cache_dir("gpuwheel")
+    # cl.exe opens no path of 260 characters, and the usual place would use up 60 of them.
+    default = "~/.gpuwheel" if sys.platform == "win32" else platformdirs.user_cache_dir("gpuwheel")
+    root = os.environ.get("GPUWHEEL_CACHE") or default
     return Path(root).expanduser()
 
 

@@ -10,8 +10,8 @@ To run something with a cell's toolchain:
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from gpuwheel.core.cache import cache_dir
 from gpuwheel.core.errors import GpuwheelError
@@ -21,11 +21,12 @@ from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.project.metadata import read_metadata
 from gpuwheel.runners import sandbox
-from gpuwheel.toolchains import load_pins
+from gpuwheel.toolchains import load_pins, other_hosts
 from gpuwheel.toolchains.free_threading import check_locked_wheels
-from gpuwheel.toolchains.locking import Lock
+from gpuwheel.toolchains.lockfile import read_lock
+from gpuwheel.toolchains.locking import Lock, LockFailure
 from gpuwheel.toolchains.model import LoadRequest, LockedToolchain, ToolchainRequest
-from gpuwheel.toolchains.request import request_for, why_no_toolchain
+from gpuwheel.toolchains.request import why_no_toolchain
 from gpuwheel.toolchains.setup_inputs import setup_inputs_digest
 from gpuwheel.toolchains.toolchain import Toolchain
 
@@ -40,21 +41,45 @@ class LockReport:
     """Each cell's toolchain, by the cell's id."""
     findings: list[Finding]
     """A note for each cell that gpuwheel has no toolchain for, and any warning about the lock."""
+    elsewhere: dict[str, Toolchain] = field(default_factory=dict)
+    """The toolchain on the other kind of host, of each cell that two kinds can build."""
+    failures: list[Finding] = field(default_factory=list)
+    """An error for each cell whose toolchain could not be resolved."""
 
 
 def requests_for(matrix: Matrix, cells: Iterable[Cell]) -> dict[str, ToolchainRequest]:
     """Return the request of each cell, by its id, leaving out those that no host could build."""
+    cells = list(cells)
+    lock = _entries_that_decide(matrix, cells)
     requests = {}
     loads: defaultdict[ToolchainRequest, LoadRequest] = defaultdict(LoadRequest)
     for cell in cells:
         if why_no_toolchain(cell):
             continue
         project = matrix.project_dir(cell)
-        request = request_for(cell, read_metadata(project))
+        request = other_hosts.request_here(cell, read_metadata(project), lock)
         requests[cell.id] = request
         # Cells that share a toolchain share its entry, which must serve the load of each.
         loads[request] |= load_pins.request_for_loading(cell, request, project)
     return {cell_id: replace(request, load=loads[request]) for cell_id, request in requests.items()}
+
+
+def requests_elsewhere(matrix: Matrix, cells: Sequence[Cell]) -> dict[str, ToolchainRequest]:
+    """Return what another kind of host would ask for, for each cell that it can build too."""
+    lock = _entries_that_decide(matrix, cells)
+    requests = {}
+    for cell in cells:
+        if why_no_toolchain(cell):
+            continue
+        request = other_hosts.request_elsewhere(cell, read_metadata(matrix.project_dir(cell)), lock)
+        if request:
+            requests[cell.id] = request
+    return requests
+
+
+def _entries_that_decide(matrix: Matrix, cells: Sequence[Cell]) -> list[LockedToolchain]:
+    """Read the lock if a request can depend on it, as only that of a Windows host does."""
+    return read_lock(matrix.lock_path) if any(cell.os == "windows" for cell in cells) else []
 
 
 def toolchain_for(
@@ -114,26 +139,75 @@ def read_toolchains(matrix: Matrix, cells: tuple[Cell, ...]) -> LockReport:
     lock = Lock(matrix)
     requests = requests_for(matrix, cells)
     lock.check(requests, complete=True)
-    toolchains = {}
-    findings = []
-    for cell in cells:
-        request = requests.get(cell.id)
-        if request:
-            locked = lock.get(cell.id, request)
-            toolchains[cell.id] = toolchain_for(matrix, cell, request, locked)
-            findings += check_locked_wheels(cell.id, locked, request)
-            findings += load_pins.check_complete(cell.id, locked, request)
-        else:
-            message = f"Not locked. {why_no_toolchain(cell)}"
-            findings.append(Finding("note", "not-buildable", message, cell.id))
-    return LockReport(toolchains, findings)
+    return _report(matrix, cells, lock, requests, requests_elsewhere(matrix, cells))
 
 
 def lock_toolchains(
     matrix: Matrix, cells: tuple[Cell, ...], *, upgrade: bool, complete: bool = False
 ) -> LockReport:
-    """Bring the lock up to date for these cells, and return their toolchains."""
+    """Bring the lock up to date for these cells, and return their toolchains.
+
+    A toolchain that cannot be resolved is among the report's `failures`, and stops no other.
+    """
     other_cells = {cell.id for cell in matrix.cells} - {cell.id for cell in cells}
     requests = requests_for(matrix, cells)
-    Lock(matrix).refresh(requests, other_cells, upgrade=upgrade, complete=complete)
-    return read_toolchains(matrix, cells)
+    elsewhere = requests_elsewhere(matrix, cells)
+    lock = Lock(matrix)
+    failures = lock.refresh(
+        requests, other_cells, elsewhere=elsewhere, upgrade=upgrade, complete=complete
+    )
+    for failure in failures:
+        # Its own finding says more than the warning that the lock lacks it.
+        if elsewhere.get(failure.cell_id) == failure.request:
+            del elsewhere[failure.cell_id]
+    report = _report(matrix, cells, lock, requests, elsewhere)
+    for failure in failures:
+        findings = report.findings if failure.is_optional else report.failures
+        findings.append(_finding_of(failure))
+    return report
+
+
+def _report(
+    matrix: Matrix,
+    cells: tuple[Cell, ...],
+    lock: Lock,
+    requests: dict[str, ToolchainRequest],
+    elsewhere: dict[str, ToolchainRequest],
+) -> LockReport:
+    """Describe the cells that the lock is current for."""
+    report = LockReport({}, [])
+    for cell in cells:
+        request = requests.get(cell.id)
+        if not request:
+            message = f"Not locked. {why_no_toolchain(cell)}"
+            report.findings.append(Finding("note", "not-buildable", message, cell.id))
+        elif locked := lock.find(request):
+            report.toolchains[cell.id] = toolchain_for(matrix, cell, request, locked)
+            report.findings.extend(check_locked_wheels(cell.id, locked, request))
+            report.findings.extend(load_pins.check_complete(cell.id, locked, request))
+
+    for cell_id, request in elsewhere.items():
+        if locked := lock.find(request):
+            report.elsewhere[cell_id] = Toolchain(request, locked)
+        else:
+            message = (
+                f"The lock has no current toolchain for a {request.platform} host, where "
+                "`--locked` would fail. Run `gpuwheel lock --complete`."
+            )
+            report.findings.append(Finding("warning", "lock-incomplete", message, cell_id))
+    return report
+
+
+def _finding_of(failure: LockFailure) -> Finding:
+    """Report a toolchain that could not be resolved, with the resolver's own reason."""
+    error = failure.error
+    if isinstance(error, OSError):
+        error = GpuwheelError(f"cannot lock the toolchain {failure.request.name}: {error}")
+    platform = failure.request.platform
+    if failure.is_optional:
+        message = f"Nothing is locked for a {platform} host, where `--locked` would fail: "
+        return Finding("warning", "lock-incomplete", message + error.advice, failure.cell_id)
+    finding = replace(Finding.of(error), cell=failure.cell_id)
+    if failure.request.either_host:
+        return replace(finding, message=f"for a {platform} host: {finding.message}")
+    return finding

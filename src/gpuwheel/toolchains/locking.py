@@ -2,8 +2,9 @@
 
 import logging
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpuwheel.core import registry
 from gpuwheel.core.cache import cache_dir
@@ -23,6 +24,17 @@ class LockError(GpuwheelError):
     """The lock does not have what the matrix needs."""
 
     code = "lock-stale"
+
+
+@dataclass(frozen=True)
+class LockFailure:
+    """Why one cell's toolchain could not be resolved."""
+
+    cell_id: str
+    request: ToolchainRequest
+    error: GpuwheelError | OSError
+    is_optional: bool
+    """Whether it is for another kind of host, and the lock is no worse than before without it."""
 
 
 class Lock:
@@ -49,8 +61,8 @@ class Lock:
             if complete:
                 problem = f"the lock has no toolchain for {cell_id}"
                 if request.either_host:
-                    problem += f" on {request.platform}, where it must be locked"
-                raise self._error(problem)
+                    problem += f" on {request.platform}"
+                raise self._error(problem, "--complete " if request.either_host else "")
 
     def get(self, cell_id: str, request: ToolchainRequest) -> LockedToolchain:
         """Return the entry for a request, first resolving and adding it if it is missing."""
@@ -72,69 +84,99 @@ class Lock:
         requests: RequestsByCell,
         other_cells: set[str],
         *,
+        elsewhere: RequestsByCell | None = None,
         upgrade: bool,
         complete: bool = False,
-    ) -> None:
+    ) -> list[LockFailure]:
         """Lock these cells. The entries of the other cells stay, and those of no cell go.
 
+        `elsewhere` has the requests that another kind of host would make for the same cells.
+        A toolchain that cannot be resolved keeps the entry that it had, stops no other, and is
+        returned as a failure.
+
         Without `upgrade`, an entry that still answers its request keeps its pins. One that 0.1.0
-        wrote has none for loading, and gains them only with `complete`.
+        wrote has none for loading or for another host, and gains them only with `complete`.
         """
-        cells_by_request: dict[ToolchainRequest, list[str]] = {}
-        for cell_id, request in requests.items():
-            cells_by_request.setdefault(request, []).append(cell_id)
         with file_lock(self._writers_mutex):
             self.entries = read_lock(self.path)
-            refreshed = [
-                self._refreshed_entry(
-                    request, cell_ids, other_cells, upgrade=upgrade, complete=complete
-                )
-                for request, cell_ids in cells_by_request.items()
-            ]
-            self.entries = refreshed + self._entries_to_keep(requests, other_cells)
-            write_lock(self.path, self.entries)
+            wanted = list(requests.items())
+            for cell_id, request in (elsewhere or {}).items():
+                current = self.find(requests[cell_id])
+                if upgrade or complete or not current or current.load:
+                    wanted.append((cell_id, request))
+            cells_by_request: dict[ToolchainRequest, list[str]] = {}
+            for cell_id, request in wanted:
+                cells_by_request.setdefault(request, []).append(cell_id)
+
+            refreshed = {}
+            failures = []
+            for request, cell_ids in cells_by_request.items():
+                try:
+                    entry = self._refreshed_entry(
+                        request, other_cells, upgrade=upgrade, complete=complete
+                    )
+                except (GpuwheelError, OSError) as error:
+                    logger.debug("the toolchain %s cannot be locked: %s", request.name, error)
+                    for cell_id in cell_ids:
+                        is_elsewhere = requests[cell_id].platform != request.platform
+                        is_addition = is_elsewhere and not self._entry_locked_for(cell_id, request)
+                        is_optional = is_addition and not complete
+                        failures.append(LockFailure(cell_id, request, error, is_optional))
+                else:
+                    refreshed[request] = _with_cells(entry, cell_ids)
+
+            self.entries = self._merged(refreshed, requests, other_cells)
+            if self.entries or not failures:
+                write_lock(self.path, self.entries)
+        return failures
 
     def _refreshed_entry(
-        self,
-        request: ToolchainRequest,
-        cell_ids: list[str],
-        other_cells: set[str],
-        *,
-        upgrade: bool,
-        complete: bool,
+        self, request: ToolchainRequest, other_cells: set[str], *, upgrade: bool, complete: bool
     ) -> LockedToolchain:
-        """Return the entry for a request, still listing the other cells that shared it."""
+        """Return the entry for a request. The caller fills in its cells."""
         current = self.find(request)
-        if not current:
-            return _with_cells(resolve(request, cell_ids), cell_ids)
-        users = [*cell_ids, *other_cells.intersection(current.cells)]
-        if upgrade:
-            return _with_cells(resolve(request, cell_ids), users)
+        if upgrade or not current:
+            return resolve(request, [])
         logger.debug("the toolchain %s keeps its pins: its request is unchanged", request.name)
         if complete or (current.load and current.lacks_for_loading(request)):
             pins = load_pins.pin(replace(request, torch_index=current.torch_index))
             if current.load and other_cells.intersection(current.cells):
                 pins = current.load | pins
             current = replace(current, load=pins)
-        return _with_cells(current, users)
+        return current
 
-    def _entries_to_keep(
-        self, requests: RequestsByCell, other_cells: set[str]
+    def _merged(
+        self,
+        refreshed: Mapping[ToolchainRequest, LockedToolchain],
+        requests: RequestsByCell,
+        other_cells: set[str],
     ) -> list[LockedToolchain]:
-        """Return the entries that answer none of the requests, and that some cell still needs."""
-        kept = []
-        for entry in self.entries:
-            if any(entry.answers(request) for request in requests.values()):
-                continue
-            users = other_cells.intersection(entry.cells)
+        """Join the refreshed entries with the old ones that some cell still needs."""
+        platforms_done: defaultdict[str, set[str]] = defaultdict(set)
+        for entry in refreshed.values():
             for cell_id in entry.cells:
-                if cell_id in requests and _is_for_another_host(entry, requests[cell_id]):
-                    users.add(cell_id)
-            if users:
-                kept.append(_with_cells(entry, users))
-            else:
-                logger.debug("dropping an entry of the toolchain %s: no cell needs it", entry.name)
-        return kept
+                platforms_done[cell_id].add(entry.platform)
+
+        def stays_with(cell_id: str, old: LockedToolchain) -> bool:
+            """Say whether this run has locked nothing that replaces a cell's old entry."""
+            request = requests.get(cell_id)
+            if not request:
+                return cell_id in other_cells
+            platform = old.platform if _is_for_another_host(old, request) else request.platform
+            return platform not in platforms_done[cell_id]
+
+        merged = dict(refreshed)
+        kept = []
+        for old in self.entries:
+            users = [cell_id for cell_id in old.cells if stays_with(cell_id, old)]
+            answered = [request for request in merged if old.answers(request)]
+            for request in answered:
+                merged[request] = _with_cells(merged[request], {*merged[request].cells, *users})
+            if users and not answered:
+                kept.append(_with_cells(old, users))
+            elif not answered:
+                logger.debug("dropping an entry of the toolchain %s: no cell needs it", old.name)
+        return [*merged.values(), *kept]
 
     def _entry_locked_for(self, cell_id: str, request: ToolchainRequest) -> LockedToolchain | None:
         """Return the entry that was once resolved for a cell, on this kind of host."""
@@ -143,8 +185,9 @@ class Lock:
                 return entry
         return None
 
-    def _error(self, problem: str) -> LockError:
-        tip = f"Run `gpuwheel lock -m {shlex.quote(str(self._matrix_path))}` and commit the lock."
+    def _error(self, problem: str, options: str = "") -> LockError:
+        command = f"gpuwheel lock {options}-m {shlex.quote(str(self._matrix_path))}"
+        tip = f"Run `{command}` and commit the lock."
         return LockError(problem, tip=tip, where=Location(self.path))
 
 

@@ -27,6 +27,9 @@ call "%GPUWHEEL_VCVARS%" x64 -vcvars_ver={version} 1>&2
 if errorlevel 1 exit /b 1
 "%GPUWHEEL_PYTHON%" -I -c "import json, os; print(json.dumps(dict(os.environ)))"
 """
+_DIRECTORY_NAME = re.compile(r"14\.[0-9]+\.[0-9]+")
+# Visual Studio 17.11 has the toolset 14.41, which uses the runtime of 14.40.
+_OLDEST_RUNTIME_MINOR = {41: 40}
 
 
 @dataclass(frozen=True, order=True)
@@ -35,6 +38,8 @@ class Toolset:
 
     version: Version
     visual_studio: Path
+    is_preview: bool = False
+    """Whether it, or the Visual Studio that holds it, has not been released yet."""
 
     def __str__(self) -> str:
         return f"msvc {self.version}"
@@ -44,10 +49,33 @@ class Toolset:
         """Its value of the macro _MSC_VER: toolset 14.44 has 1944."""
         return 1900 + self.version.minor
 
+    def runtime(self) -> Path | None:
+        """Return the directory of the redistributable runtime that belongs to this toolset.
+
+        Failing that it is the oldest newer one. Code may crash on a runtime that is older than its
+        compiler, as std::mutex does. VCToolsRedistDir will not do: it ignores -vcvars_ver.
+        """
+        oldest_minor = _OLDEST_RUNTIME_MINOR.get(self.version.minor, self.version.minor)
+        usable = {
+            version: directory
+            for version, directory in _versions_in(self.visual_studio / "VC/Redist/MSVC").items()
+            if version.minor >= oldest_minor and any(directory.glob("x64/*.CRT/msvcp140.dll"))
+        }
+        if not usable:
+            return None
+        nearest_minor = min(version.minor for version in usable)
+        return usable[max(version for version in usable if version.minor == nearest_minor)]
+
 
 def find(accepted: range) -> Toolset | None:
-    """Return the newest installed toolset whose _MSC_VER is accepted."""
+    """Return the newest released toolset whose _MSC_VER is accepted.
+
+    A preview is taken only if no other version would do, which is when the matrix names it.
+    """
     usable = [toolset for toolset in _installed_toolsets() if toolset.msc_ver in accepted]
+    released = [toolset for toolset in usable if not toolset.is_preview]
+    if released or len(accepted) > 1:
+        return max(released, default=None)
     return max(usable, default=None)
 
 
@@ -63,11 +91,26 @@ def lacks(accepted: range) -> str | None:
     """If no toolset is accepted, name what is missing, in words that complete "It needs ..."."""
     if find(accepted):
         return None
-    wanted = toolset_of(accepted[0])
-    if len(accepted) > 1:
-        wanted += f" to {toolset_of(accepted[-1])}"
-    installed = comma_list(toolset.version for toolset in _installed_toolsets())
-    return f"the MSVC toolset {wanted}; vswhere finds {installed or 'none'}"
+    installed = comma_list(
+        f"{toolset.version} (a preview)" if toolset.is_preview else toolset.version
+        for toolset in _installed_toolsets()
+    )
+    found = f"vswhere finds {installed or 'none'}"
+    if len(accepted) == 1:
+        return f"the MSVC toolset {toolset_of(accepted[0])}; {found}"
+    wanted = f"a released MSVC toolset from {toolset_of(accepted[0])} to {toolset_of(accepted[-1])}"
+    remedy = ". Add one in the Visual Studio Installer, or name another with `compiler`"
+    return f"{wanted}; {found}{remedy if installed else ''}"
+
+
+def windows_sdk(toolset: Toolset) -> str:
+    """Return the version of the Windows SDK that the toolset's developer prompt has chosen."""
+    # Where there is no SDK, vcvarsall.bat succeeds, and leaves only the backslash of this value.
+    version = variables(toolset).get("WINDOWSSDKVERSION", "").rstrip("\\")
+    if not version:
+        tip = "Add one in the Visual Studio Installer."
+        raise GpuwheelError(f"vcvarsall.bat finds no Windows SDK for {toolset}", tip=tip)
+    return version
 
 
 @functools.cache
@@ -114,8 +157,18 @@ def _installed_toolsets() -> list[Toolset]:
     toolsets = []
     for installation in json.loads(listing):
         visual_studio = Path(installation["installationPath"])
-        for directory in visual_studio.glob("VC/Tools/MSVC/14.*"):
+        # A released Visual Studio 2026 can hold a preview toolset too, which this file then names.
+        marker = visual_studio / "VC/Auxiliary/Build/Microsoft.VCToolsVersion.Preview.txt"
+        preview = marker.read_text("utf-8-sig").strip() if marker.is_file() else None
+        for version, directory in _versions_in(visual_studio / "VC/Tools/MSVC").items():
             # An uninstalled toolset leaves its directory behind, without the compiler.
             if any(directory.glob("bin/Hostx64/x64/cl.*")):
-                toolsets.append(Toolset(Version(directory.name), visual_studio))
+                is_preview = installation.get("isPrerelease", False) or directory.name == preview
+                toolsets.append(Toolset(version, visual_studio, is_preview))
     return sorted(toolsets)
+
+
+def _versions_in(parent: Path) -> dict[Version, Path]:
+    """Return the subdirectories that are named after a version, as 14.44.35207 is."""
+    paths = [path for path in parent.glob("14.*") if _DIRECTORY_NAME.fullmatch(path.name)]
+    return {Version(path.name): path for path in paths}

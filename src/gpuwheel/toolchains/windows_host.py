@@ -8,12 +8,38 @@ import shutil
 from pathlib import Path
 
 from gpuwheel.core.process import Command
-from gpuwheel.toolchains import msvc
+from gpuwheel.toolchains import msvc, pypi
 from gpuwheel.toolchains.model import ToolchainTree
 from gpuwheel.toolchains.providers.base import ToolchainProvider
 
-BUILD_TOOLS = ("cmake", "ninja", "build[virtualenv]", "delvewheel")
-"""The Python packages that stand in for conda's build tools. cibuildwheel asks for the last two."""
+_CIBUILDWHEEL_TOOLS = ("build[virtualenv]", "delvewheel")
+BUILD_TOOLS = ("cmake", "ninja", *_CIBUILDWHEEL_TOOLS)
+"""The Python packages that stand in for conda's build tools."""
+
+
+def facts(tree: ToolchainTree) -> dict[str, str]:
+    """Name what the build takes from Visual Studio, which no lock can pin, for the build record."""
+    toolset = msvc.require(tree.request.msvc)
+    named = {"compiler": compiler_of(tree), "windows-sdk": msvc.windows_sdk(toolset)}
+    runtime = toolset.runtime()
+    if runtime:
+        named["msvc-runtime"] = runtime.name
+    return named
+
+
+def collect_cibuildwheel_tools(tree: ToolchainTree, indexes: pypi.Indexes) -> None:
+    """Keep the locked files of what cibuildwheel insists on installing, so that it can, offline."""
+    request = tree.request
+    locked = tree.locked.pypi
+    files = pypi.resolve(
+        _CIBUILDWHEEL_TOOLS,
+        python=request.python,
+        platform=request.pypi_platform,
+        indexes=indexes,
+        constraints=sorted({pypi.pin_of(name) for name in locked}),
+    )
+    tools = {file.name: locked[file.name] for file in files if file.name in locked}
+    pypi.collect(tree.wheels, tools, request.python, request.pypi_platform, indexes)
 
 
 def compiler_of(tree: ToolchainTree) -> str:
@@ -36,6 +62,8 @@ def variables(tree: ToolchainTree, provider: ToolchainProvider) -> dict[str, str
     if toolkit_home:
         path.append(toolkit_home / "bin")
         environment |= tree.toolkit.windows_variables(toolkit_home, environment)
+        if tree.request.has_torch:
+            environment |= tree.toolkit.windows_torch_variables(toolkit_home, environment)
     path.append(environment["PATH"])
     git = shutil.which("git")
     if git:

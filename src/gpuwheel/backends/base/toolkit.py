@@ -182,6 +182,17 @@ class ToolkitSetup:
         """Return the variables to set over those of Visual Studio's developer prompt."""
         return {}
 
+    def windows_torch_variables(self, home: Path, variables: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables to set over all those, for a build against PyTorch."""
+        return {}
+
+    def windows_wheels(self, version: Version, libraries: Sequence[str]) -> list[str]:
+        """List requirements for the vendor's wheels with the compiler and the libraries' headers.
+
+        The list is empty unless there are wheels for Windows of all of that.
+        """
+        return []
+
     def windows_compiler(self, toolset: str) -> str:
         """Name the compiler for a build record, given the MSVC toolset that is used."""
         return toolset

@@ -29,6 +29,12 @@ def is_platform_library(name: str, user: Library, *, glibc_minor: int | None, mu
     return is_glibc_or_gcc_runtime(name) or matches_any(name, table["linux"]["manylinux"])
 
 
+def redistributable_dlls() -> list[str]:
+    """Name the files of the Microsoft Visual C++ Redistributable."""
+    stems = load_table(_PACKAGE, "platforms")["windows"]["redistributable"]
+    return [f"{stem}.dll" for stem in stems]
+
+
 def is_glibc_or_gcc_runtime(name: str) -> bool:
     linux = load_table(_PACKAGE, "platforms")["linux"]
     return matches_any(name, linux["glibc"] + linux["gcc"])

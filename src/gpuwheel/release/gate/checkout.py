@@ -20,7 +20,8 @@ from gpuwheel.project.smoke_tests import SmokeFileReader
 from gpuwheel.project.snapshot import Snapshot, take_snapshot
 from gpuwheel.toolchains.lockfile import read_lock
 from gpuwheel.toolchains.model import LockedToolchain
-from gpuwheel.toolchains.request import request_for, why_no_toolchain
+from gpuwheel.toolchains.other_hosts import request_here
+from gpuwheel.toolchains.request import why_no_toolchain
 from gpuwheel.wheelhouse.outputs import find_outputs
 from gpuwheel.wheelhouse.provenance import SourceFiles, is_under, read_source
 
@@ -220,7 +221,7 @@ class Checkout:
         """
         if not self._lock or why_no_toolchain(cell):
             return None
-        request = request_for(cell, self._metadata(self.project(cell)))
+        request = request_here(cell, self._metadata(self.project(cell)), self._lock)
         if request.either_host:
             for entry in self._lock:
                 is_other_hosts = cell.id in entry.cells and entry.platform != request.platform
