@@ -73,7 +73,7 @@ class Toolchain(ToolchainTree):
     def host_facts(self) -> dict[str, str]:
         """Return what a build record needs and the lock cannot say, since it is this host's."""
         if self.request.on_windows_host:
-            return {"compiler": windows_host.compiler_of(self)}
+            return windows_host.facts(self)
         return {}
 
     def variables(self) -> dict[str, str]:
@@ -239,7 +239,7 @@ def _populate(tree: ToolchainTree, provider: ToolchainProvider) -> None:
     for wanted in request.sections:
         wanted.install(locked.sections[wanted.section], tree.root)
     if request.on_windows_host:
-        pypi.collect(tree.wheels, locked.pypi, request.python, request.pypi_platform, indexes)
+        windows_host.collect_cibuildwheel_tools(tree, indexes)
         return
 
     _compile_python_modules(tree)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuwheel.backends.base.toolkit import LibrarySigns, ToolkitRelease, ToolkitSetup
-from gpuwheel.backends.cuda import tables
+from gpuwheel.backends.cuda import tables, toolkit_wheels
 from gpuwheel.core.package_data import load_table
 from gpuwheel.core.platforms import Arch
 from gpuwheel.core.versions import Version
@@ -133,11 +133,16 @@ print("nvcc:", first_match(r", V([0-9.]+)", version_text(os.environ.get("CUDACXX
         variables = {name.upper(): str(home) for name in _HOME_VARIABLES}
         variables["CUDACXX"] = str(home / "bin/nvcc.exe")
         # conda's packages keep CCCL and the import libraries in other places than the installer.
-        search_paths = {"INCLUDE": ("include", "include/targets/x64"), "LIB": ("lib/x64", "lib")}
+        # From CUDA 13 on, CCCL has a directory of its own in both, which only nvcc knows by itself.
+        headers = ("include", "include/cccl", "include/targets/x64", "include/targets/x64/cccl")
+        search_paths = {"INCLUDE": headers, "LIB": ("lib/x64", "lib")}
         for name, directories in search_paths.items():
             paths = [str(home / directory) for directory in directories]
             variables[name] = os.pathsep.join([*paths, msvc_variables.get(name, "")])
         return variables
+
+    def windows_wheels(self, version: Version, libraries: Sequence[str]) -> list[str]:
+        return toolkit_wheels.windows_requirements(version, libraries)
 
 
 def _names_a_release(version: Version) -> bool:
