@@ -51,6 +51,14 @@ def _no_snapshot_archive():
 
 
 @pytest.fixture(autouse=True, scope="session")
+def _no_pytorch_index(tmp_path_factory):
+    """Keep every test away from PyTorch's real index. One that needs it starts a stand-in."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUWHEEL_PYTORCH_INDEX", tmp_path_factory.mktemp("no-index").as_uri())
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     """Keep every test out of the developer's own cache.
 

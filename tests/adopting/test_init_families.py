@@ -612,7 +612,7 @@ def test_pytorch_is_one_that_accepts_the_projects_cxx(init, arguments):
         str(init(torch_project("flags += ['-std=c++17']"), *arguments).of("cuda").torch) == "2.13"
     )
     follows = "flags += ['-std=c++20' if torch.__version__ >= '2.14' else '-std=c++17']"
-    assert str(init(torch_project(follows), *arguments).of("cuda").torch) == "2.14"
+    assert str(init(torch_project(follows), *arguments).of("cuda").torch) == "2.16"
 
 
 def test_cmakes_cxx_standard_counts_too(init):

@@ -46,10 +46,10 @@ def test_block_with_no_pytorch_at_all(plan, keys, code, words):
     ("keys", "index"),
     [
         ("cuda = '13.0'\ntorch = '2.11'", ""),
-        ("cuda = '12.9'\ntorch = '2.11'", "cu128"),
+        ("cuda = '12.9'\ntorch = '2.11'", "cu129"),
         ("cuda = '12.6'\ntorch = '2.6'", "cu126"),
         ("cuda = '12.4'\ntorch = '2.6'", ""),
-        ("cuda = '12.9'\ntorch = '2.9'", ""),
+        ("cuda = '12.4'\ntorch = '2.9'", ""),
         ("cuda = '13.0'\ntorch = '2.11'\nos = 'windows'", "cu130"),
         ("rocm = '6.2'\ntorch = '2.6'", "rocm6.2.4"),
         ("cuda = '12.9'\ntorch = '2.11'\n[project]\nindex = 'file:///mirror'", ""),

@@ -95,7 +95,7 @@ def test_pytorch_for_windows_pins_no_wheel(plan):
 
 @pytest.mark.parametrize(("cuda", "expected"), [("12.9", ["error"]), ("12.8", [])])
 def test_nvjitlink_ties_a_wheel_to_its_toolkits_release(plan, cuda, expected):
-    result = plan(cuda_cell(cuda, "torch = '2.9'") + "[project]\nlibraries = 'jitlink'")
+    result = plan(cuda_cell(cuda, "torch = '2.7'") + "[project]\nlibraries = 'jitlink'")
     assert severities(result, "requirement-conflict") == expected
 
 

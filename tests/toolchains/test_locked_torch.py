@@ -42,7 +42,7 @@ def locked_with(file_names):
         ("12.6", "2.6", [f"torch-2.6.0+cpu-{TAGS}"], ["error"]),
         ("12.6", "2.6", [f"torch-2.6.0+private-{TAGS}"], []),
         ("12.6", "2.9", [f"torch-2.9.0+cu128-{TAGS}"], ["warning"]),
-        ("12.9", "2.9", [f"torch-2.9.0+cu126-{TAGS}"], []),
+        ("12.4", "2.9", [f"torch-2.9.0+cu126-{TAGS}"], []),
         ("13.0", "2.9", [f"torch-2.9.0+cu128-{TAGS}"], ["error"]),
     ],
 )

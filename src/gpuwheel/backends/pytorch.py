@@ -7,6 +7,7 @@ no build of PyTorch.
 import functools
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from packaging.version import Version as PackageVersion
 
@@ -22,6 +23,8 @@ LIBRARY_DIRECTORY = "torch/lib"
 """Where those libraries are, relative to site-packages."""
 TOOLKIT_LIBRARIES = ("blas", "rand", "solver", "sparse")
 """The toolkit libraries whose headers PyTorch's own headers include."""
+CPU_INDEX = "cpu"
+"""The name of PyTorch's own index of its builds without a GPU."""
 
 # How PyTorch's own package indexes are named, by back end.
 _INDEX_NAMES = {"cuda": "cu{version.major}{version.minor}", "rocm": "rocm{version}"}
@@ -35,49 +38,96 @@ _MIXED_RELEASE_NEW_ABI_BUILDS = ("cu126", "rocm6.2")
 
 
 @dataclass(frozen=True, kw_only=True)
+class PlatformWheels:
+    """The wheels of one release of PyTorch for one operating system and CPU architecture."""
+
+    toolkits: dict[str, list[Version]]
+    """The toolkit versions that it is built with, by back end, oldest first."""
+    pypi_cuda: Version | None
+    """The CUDA version of the wheel on PyPI. None means that this is the CPU build."""
+    missing_pythons: tuple[str, ...]
+    """The Pythons within the release's range that have no wheel here."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class PytorchRelease:
     """One minor release of PyTorch, and what its wheels are built for."""
 
     version: Version
     oldest_python: Version
     newest_python: Version
-    toolkits: dict[str, list[Version]]
-    """The toolkit versions that it is built with, by back end."""
+    platforms: dict[tuple[Os, Arch], PlatformWheels]
     pypi_cuda: Version
-    """The CUDA version of its Linux wheel on PyPI."""
+    """The CUDA version of its wheel on PyPI for Linux on x86_64."""
+    pythons_not_on_pypi: tuple[str, ...]
     oldest_cxx: int
     """The oldest C++ standard that its headers accept, as in 17."""
     setuptools: str
     """The versions of setuptools that it allows, as in "<82"."""
+    firm: bool
+    """False if the list of the builds on PyTorch's own index is second-hand."""
 
-    def nearest_build(self, backend: str, toolkit: Version) -> Version | None:
+    @property
+    def toolkits(self) -> dict[str, list[Version]]:
+        """The builds for Linux on x86_64, which include those of every other platform."""
+        return self.platforms["linux", "x86_64"].toolkits
+
+    def builds(self, backend: str, os: Os, arch: Arch) -> list[Version]:
+        """Return the toolkit versions of the builds for a platform, oldest first."""
+        wheels = self.platforms.get((os, arch))
+        return wheels.toolkits.get(backend, []) if wheels else []
+
+    def nearest_build(
+        self, backend: str, toolkit: Version, os: Os = "linux", arch: Arch = "x86_64"
+    ) -> Version | None:
         """Return the toolkit version of the build that suits an extension best.
 
-        An extension needs a PyTorch of the same major toolkit version, and nothing closer.
+        An extension needs a PyTorch of the same major toolkit version, and nothing closer. Where
+        the list of builds is second-hand, a toolkit that is newer than all of them may have one.
         """
-        builds = self.toolkits.get(backend, [])
+        builds = self.builds(backend, os, arch)
+        if builds and not self.firm and toolkit.release > builds[-1].release:
+            return toolkit.release
         same_major = [build for build in builds if build.major == toolkit.major]
         return min(same_major, key=lambda build: abs(build.minor - toolkit.minor), default=None)
 
     def conflict(
-        self, os: Os, backend: str, toolkit: Version | None, python: str | None
+        self,
+        os: Os,
+        backend: str,
+        toolkit: Version | None,
+        python: str | None,
+        arch: Arch = "x86_64",
     ) -> str | None:
         """Explain why this release has no wheel for the combination, if it has none."""
         built_for = f"PyTorch {self.version} is built for"
         title = backends.get(backend).title
         if python and not self._supports_python(python):
             return f"{built_for} Python {self.oldest_python} to {self.newest_python}, not {python}"
-        if backend == "rocm" and os == "windows":
-            return f"{built_for} ROCm only on Linux"
-        if toolkit and backend not in self.toolkits:
+        wheels = self.platforms.get((os, arch))
+        if wheels and python in wheels.missing_pythons:
+            where = platform_title(os, arch)
+            return f"PyTorch {self.version} has no wheel for Python {python} on {where}"
+        if toolkit is None or self.nearest_build(backend, toolkit, os, arch):
+            return None
+        if backend not in self.toolkits:
             return f"PyTorch {self.version} is not built for {title}"
-        if toolkit and not self.nearest_build(backend, toolkit):
-            offered = comma_list(self.toolkits[backend])
-            return f"{built_for} {title} {offered}, not {toolkit.major}.x"
-        return None
+        builds = self.builds(backend, os, arch)
+        if not builds:
+            where = "Linux" if os != "linux" else platform_title("linux", "x86_64")
+            return f"{built_for} {title} only on {where}"
+        offered = comma_list(builds)
+        if builds != self.toolkits[backend]:
+            offered += f" on {platform_title(os, arch)}"
+        return f"{built_for} {title} {offered}, not {toolkit.major}.x"
 
     def _supports_python(self, python: str) -> bool:
         return self.oldest_python <= Version(python.removesuffix("t")) <= self.newest_python
+
+
+def platform_title(os: Os, arch: Arch) -> str:
+    """Name a platform in a message, as in "Linux aarch64"."""
+    return f"{os.title()} {arch}"
 
 
 @functools.cache
@@ -90,15 +140,39 @@ def releases() -> dict[Version, PytorchRelease]:
             version=Version(name),
             oldest_python=Version(oldest_python),
             newest_python=Version(newest_python),
-            toolkits={
-                "cuda": [Version(version) for version in row["cuda"]],
-                "rocm": [Version(row["rocm"])],
-            },
+            platforms=_platforms_of(row),
             pypi_cuda=Version(row["pypi"]),
+            pythons_not_on_pypi=tuple(row.get("not-on-pypi", ())),
             oldest_cxx=row.get("cxx", 17),
             setuptools=row.get("setuptools", ""),
+            firm=not row.get("weak", False),
         )
     return known
+
+
+def _platforms_of(row: dict[str, Any]) -> dict[tuple[Os, Arch], PlatformWheels]:
+    def builds(key: str) -> list[Version]:
+        return [Version(version) for version in row.get(key, row["cuda"])]
+
+    missing = row.get("no-wheels", {})
+    pypi_cuda = Version(row["pypi"])
+    return {
+        ("linux", "x86_64"): PlatformWheels(
+            toolkits={"cuda": builds("cuda"), "rocm": builds("rocm")},
+            pypi_cuda=pypi_cuda,
+            missing_pythons=tuple(missing.get("linux", ())),
+        ),
+        ("linux", "aarch64"): PlatformWheels(
+            toolkits={"cuda": builds("aarch64")},
+            pypi_cuda=pypi_cuda if row.get("pypi-aarch64") else None,
+            missing_pythons=tuple(missing.get("aarch64", ())),
+        ),
+        ("windows", "x86_64"): PlatformWheels(
+            toolkits={"cuda": builds("windows")},
+            pypi_cuda=None,
+            missing_pythons=tuple(missing.get("windows", ())),
+        ),
+    }
 
 
 def release_of(version: Version | None) -> PytorchRelease | None:
@@ -167,23 +241,44 @@ def build_for(version: Version, os: Os, arch: Arch, backend: str, toolkit: Versi
     release = release_of(version)
     if release is None:
         return toolkit
-    nearest = release.nearest_build(backend, toolkit) or toolkit
+    nearest = release.nearest_build(backend, toolkit, os, arch) or toolkit
+    pypi_cuda = _pypi_cuda(release, os, arch)
     is_exact = nearest.release == toolkit.release
-    if not is_exact and _is_on_pypi(os, arch, backend) and release.pypi_cuda.major == toolkit.major:
-        return release.pypi_cuda
+    if not is_exact and backend == "cuda" and pypi_cuda and pypi_cuda.major == toolkit.major:
+        return pypi_cuda
     return nearest
 
 
-def index_for(version: Version, os: Os, arch: Arch, backend: str, toolkit: Version | None) -> str:
+def index_for(
+    version: Version,
+    os: Os,
+    arch: Arch,
+    backend: str,
+    toolkit: Version | None,
+    python: str | None = None,
+) -> str:
     """Name PyTorch's own index that has this build, as in "cu128". Return "" if PyPI's serves."""
-    if toolkit is None or backend not in _INDEX_NAMES:
+    if toolkit is None:
+        wanted = CPU_INDEX
+    elif backend in _INDEX_NAMES:
+        build = build_for(version, os, arch, backend, toolkit)
+        wanted = _INDEX_NAMES[backend].format(version=build)
+    else:
         return ""
-    build = build_for(version, os, arch, backend, toolkit)
+    return "" if wanted == _index_of_pypis_build(version, os, arch, python) else wanted
+
+
+def _index_of_pypis_build(version: Version, os: Os, arch: Arch, python: str | None) -> str | None:
+    """Name the index whose build is also the one on PyPI, if that is known."""
     release = release_of(version)
-    if release and _is_on_pypi(os, arch, backend) and build == release.pypi_cuda:
-        return ""
-    return _INDEX_NAMES[backend].format(version=build)
+    if release is None:
+        return CPU_INDEX if os == "windows" else None
+    if python in release.pythons_not_on_pypi:
+        return None
+    pypi_cuda = _pypi_cuda(release, os, arch)
+    return _INDEX_NAMES["cuda"].format(version=pypi_cuda) if pypi_cuda else CPU_INDEX
 
 
-def _is_on_pypi(os: Os, arch: Arch, backend: str) -> bool:
-    return (os, arch, backend) == ("linux", "x86_64", "cuda")
+def _pypi_cuda(release: PytorchRelease, os: Os, arch: Arch) -> Version | None:
+    wheels = release.platforms.get((os, arch))
+    return wheels.pypi_cuda if wheels else None

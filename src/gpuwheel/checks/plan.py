@@ -66,7 +66,7 @@ def _check_cell(cell: Cell, coverages: tuple[GpuCoverage, ...]) -> Iterator[Find
     backend = backends.get(cell.backend)
     yield from _check_toolkit_is_tabled(cell, backend)
     yield from _check_torch(cell)
-    yield from _check_torch_abi(cell, backend)
+    yield from _check_torch_build(cell, backend)
     yield from _check_torch_pins(cell, backend)
     yield from _check_targets(cell, backend)
     yield from _check_compiler(cell, backend)
@@ -110,13 +110,24 @@ def _check_torch(cell: Cell) -> Iterator[Finding]:
         )
 
 
-def _check_torch_abi(cell: Cell, backend: Backend) -> Iterator[Finding]:
-    """Warn if the label names no build of PyTorch, and those that users may take for it differ."""
+def _check_torch_build(cell: Cell, backend: Backend) -> Iterator[Finding]:
+    """Say so if PyTorch has no build for the cell's toolkit, and which one takes its place."""
     release = pytorch.release_of(cell.torch)
-    if not (release and cell.version):
+    if not (release and cell.version) or cell.torch_conflict:
         return
-    nearest = release.nearest_build(cell.backend, cell.version)
+    builds = release.builds(cell.backend, cell.os, cell.arch)
     used = pytorch.build_for(release.version, cell.os, cell.arch, cell.backend, cell.version)
+    if used.release == cell.version:
+        index = pytorch.index_for(release.version, cell.os, cell.arch, cell.backend, cell.version)
+        if index and not release.firm:
+            message = (
+                f"gpuwheel knows the builds of PyTorch {release.version} only second-hand, so only "
+                f"locking will show whether it has one for {backend.title} {cell.version}."
+            )
+            yield Finding("note" if used in builds else "warning", "torch-build-absent", message)
+        return
+
+    nearest = release.nearest_build(cell.backend, cell.version, cell.os, cell.arch)
     abis = {
         pytorch.uses_cxx11_abi(release.version, cell.os, cell.arch, cell.backend, build)
         for build in (used, nearest or used)
@@ -129,6 +140,13 @@ def _check_torch_abi(cell: Cell, backend: Backend) -> Iterator[Finding]:
             f"{backend.title} {used} or {nearest}."
         )
         yield Finding("warning", "torch-build-wrong", message)
+    else:
+        message = (
+            f"PyTorch {release.version} has no build for {backend.title} {cell.version} on "
+            f"{pytorch.platform_title(cell.os, cell.arch)}, so the wheel is built against its "
+            f"{backend.label(used)} build. It has builds for {backend.title} {comma_list(builds)}."
+        )
+        yield Finding("warning", "torch-build-absent", message)
 
 
 def _check_torch_pins(cell: Cell, backend: Backend) -> Iterator[Finding]:

@@ -30,6 +30,7 @@ Code = Literal[
     "lt-fallback",
     "toolkit-unknown",
     "torch-unsupported",
+    "torch-build-absent",
     "matcher-unused",
     "glibc-unsupported",
     "requirement-conflict",

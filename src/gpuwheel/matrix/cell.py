@@ -117,7 +117,7 @@ class Point:
         release = pytorch.release_of(self.torch)
         if release is None:
             return None
-        return release.conflict(self.os, self.backend, self.version, self.python)
+        return release.conflict(self.os, self.backend, self.version, self.python, self.arch)
 
     def _id_with(self, *middle: str) -> str:
         parts = [self.os, self.arch, *middle, self.python_tag]

@@ -79,7 +79,7 @@ class Resolutions:
                 logger.debug("looking for packages that have only their source, since %s", error)
                 files = self._files_with_built_wheels(python, scratch)
             needed = [file for file in files if self.is_needed(file.name)]
-            wheels = [downloads.download(file, self.indexes.urls) for file in needed]
+            wheels = [downloads.download(file, self.indexes.with_logins) for file in needed]
         # A URL may hold a login, so none is stored.
         resolution = _Resolution(time.time(), {file.name: file.sha256 for file in files})
         known = self._recall() | {python: resolution}

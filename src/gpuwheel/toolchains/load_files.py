@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuwheel.core import memo
@@ -61,7 +61,7 @@ def resolve_floors(
         if pins.pypi.get(file_name, sha256) != sha256:
             memo.put(memo_key, None)
             raise GpuwheelError(f"the index gives {file_name} another SHA-256 than the lock does")
-        files_by_release.setdefault(parse_wheel_filename(file_name)[:2], {})[file_name] = sha256
+        files_by_release.setdefault(pypi.release_of(file_name), {})[file_name] = sha256
 
     packages = {}
     for (name, version), wheels in files_by_release.items():
@@ -107,7 +107,7 @@ def _newest_pinned(pins: LoadPins, leave_out: Iterable[Requirement]) -> tuple[st
     """Write the constraints that keep a requirement's own requirements at their locked versions."""
     newest: dict[str, Version] = {}
     for file_name in pins.pypi:
-        name, version = parse_wheel_filename(file_name)[:2]
+        name, version = pypi.release_of(file_name)
         newest[name] = max(version, newest.get(name, version))
     for requirement in leave_out:
         newest.pop(canonicalize_name(requirement.name), None)

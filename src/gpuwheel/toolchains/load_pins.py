@@ -99,6 +99,7 @@ def resolve_at_floors(
         platform=request.pypi_platform,
         indexes=pypi.Indexes(request.indexes, request.torch_index),
         wheels_only=True,
+        with_pytorchs_sdists=True,
         at_floors=True,
         constraints=constraints,
     )

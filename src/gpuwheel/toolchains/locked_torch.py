@@ -13,9 +13,11 @@ from gpuwheel.core.findings import Finding, Severity
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.toolchains.model import LockedToolchain
+from gpuwheel.toolchains.pytorch_index import BASE_VARIABLE
 
 _LOCAL_VERSION = re.compile(r"cpu\b|cu(?P<cuda>\d\d)(?P<minor>\d+)|rocm(?P<rocm>\d+\.\d+)")
 _CUDA_RUNTIME_WHEEL = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
+_PYPIS_CPU_WHEEL = re.compile(r"torch-[\d.]+-.*-(win_amd64|manylinux\w+_aarch64)\.whl")
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ def locked_torch(locked: LockedToolchain) -> LockedTorch | None:
     """Describe a toolchain's PyTorch, if it has one.
 
     PyTorch's own indexes put the toolkit into the local version. PyPI allows none, so there the
-    CUDA runtime that came with the wheel tells.
+    CUDA runtime that came with the wheel tells, and a wheel that brought none is for the CPU.
     """
     versions: dict[str, PackageVersion] = {}
     for file_name in locked.pypi:
@@ -53,6 +55,8 @@ def locked_torch(locked: LockedToolchain) -> LockedTorch | None:
     for name, runtime in versions.items():
         if _CUDA_RUNTIME_WHEEL.fullmatch(name):
             return LockedTorch(version, "cuda", _minor_release(runtime))
+    if any(_PYPIS_CPU_WHEEL.fullmatch(file_name) for file_name in locked.pypi):
+        return LockedTorch(version, "cpu")
     return LockedTorch(version)
 
 
@@ -66,7 +70,16 @@ def check_torch_build(cell: Cell, locked: LockedToolchain) -> Iterator[Finding]:
     That is an error if a wheel that is built against the one cannot work with the other.
     """
     found = locked_torch(locked)
-    if not cell.torch or not cell.version or found is None or found.backend is None:
+    if not cell.torch or found is None or found.backend is None:
+        return
+    if not cell.version:
+        if found.toolkit:
+            message = (
+                f"The cell is for PyTorch {cell.torch.release}'s CPU build, but the lock has its "
+                f"{backends.get(found.backend).label(found.toolkit)} build. Run `gpuwheel lock "
+                f"--upgrade` where PyTorch's index is in reach, or {BASE_VARIABLE} names a mirror."
+            )
+            yield Finding("warning", "torch-build-wrong", message, cell.id, cell.where)
         return
     wanted = pytorch.build_for(cell.torch, cell.os, cell.arch, cell.backend, cell.version).release
     if found.backend == cell.backend and found.toolkit in (wanted, cell.version):
@@ -88,7 +101,10 @@ def check_torch_build(cell: Cell, locked: LockedToolchain) -> Iterator[Finding]:
     wanted_label = backends.get(cell.backend).label(wanted)
     remedy = "Run `gpuwheel lock --upgrade`."
     if cell.settings.index:
-        remedy = f"Set `index` to one that has the {wanted_label} build, and run `gpuwheel lock`."
+        remedy = (
+            f"Run `gpuwheel lock --upgrade`. If `index` has a PyTorch of its own, it must have the "
+            f"{wanted_label} build."
+        )
     message = (
         f"The cell is for PyTorch {cell.torch.release}'s {wanted_label} build, but the lock has "
         f"its {backends.get(found.backend).label(found.toolkit)} build. {difference}. {remedy}"

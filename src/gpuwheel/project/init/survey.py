@@ -172,7 +172,7 @@ def _choose_versions(
     elif backend == "cuda":
         pairs = versions.choose_cuda(declared, releases, stops_of, remarks)
     elif releases:
-        pairs = [VersionPair(releases[0].toolkits[backend][0], (releases[0].version,))]
+        pairs = [VersionPair(releases[0].toolkits[backend][-1], (releases[0].version,))]
     else:
         pairs = [VersionPair(versions.DEFAULT_ROCM)]
     if options.torch:

@@ -77,7 +77,7 @@ def torch_for(
     """Choose the newest PyTorch whose usual build suits a toolkit best."""
 
     def suitability(release: pytorch.PytorchRelease) -> tuple[bool, ...]:
-        usual = release.pypi_cuda if backend == "cuda" else release.toolkits[backend][0]
+        usual = release.pypi_cuda if backend == "cuda" else release.toolkits[backend][-1]
         return (
             usual.release == toolkit.release,
             usual.major == toolkit.major,
