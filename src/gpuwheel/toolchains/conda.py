@@ -13,6 +13,7 @@ from typing import Any
 from gpuwheel.core.cache import cache_dir
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.process import CommandError, capture
+from gpuwheel.core.text import first_few
 from gpuwheel.toolchains import network
 from gpuwheel.toolchains.model import (
     WINDOWS_PLATFORM,
@@ -44,7 +45,13 @@ def resolve(request: ToolchainRequest) -> dict[str, str]:
     """
     failure = f"cannot resolve the toolchain {request.name} on {CHANNEL}"
     constraints = _release_pins(request, failure)
-    return _solve(request.specs, constraints, request.platform, request.glibc, failure)
+    return _solve(request.specs, constraints, request.platform, request.host_glibc, failure)
+
+
+def solve(specs: Sequence[str], platform: str, glibc: str) -> dict[str, str]:
+    """Pin a further prefix of a toolchain, in the form that `resolve` returns."""
+    failure = f"cannot resolve {', '.join(specs)} for {platform} on {CHANNEL}"
+    return _solve(specs, [], platform, glibc, failure)
 
 
 def install(locked: LockedToolchain, prefix: Path, final_prefix: Path) -> None:
@@ -63,9 +70,12 @@ def newest_files(specs: Sequence[str], platform: str) -> dict[str, str]:
     return {f"{CHANNEL}/{path}": files[path] for path in sorted(files)}
 
 
-def install_files(files: Mapping[str, str], platform: str, prefix: Path) -> None:
+def install_files(
+    files: Mapping[str, str], platform: str, prefix: Path, final_prefix: Path | None = None
+) -> None:
     """Install exactly these packages, which are given as `newest_files` returns them."""
-    _install(files, platform, prefix, prefix, f"cannot install {', '.join(files)}")
+    failure = f"cannot install {first_few(list(files))}"
+    _install(files, platform, prefix, final_prefix or prefix, failure)
 
 
 def install_newest(specs: Sequence[str], platform: str, prefix: Path) -> None:

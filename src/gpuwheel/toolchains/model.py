@@ -23,6 +23,9 @@ from gpuwheel.core.versions import Version
 LINUX_PLATFORMS: dict[Arch, str] = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 WINDOWS_PLATFORM = "win-64"
 
+CROSS_HOST_GLIBC = "2.28"
+"""The glibc that a cross build's own tools run on, whichever one the target has."""
+
 TOOLCHAIN_PATH = "/opt/toolchain"
 """Where a build with fixed paths sees its toolchain."""
 
@@ -33,6 +36,10 @@ ANY_MSVC = range(1910, 2000)
 """The values of _MSC_VER of every toolset since Visual Studio 2017."""
 
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+CondaFile = Annotated[
+    str, StringConstraints(pattern=r"^[\w-]+/[\w-]+/[\w.+-]+-[\w.+!]+-[\w.+]+\.(conda|tar\.bz2)$")
+]
+PypiFile = Annotated[str, StringConstraints(pattern=r"^\w[\w.+!-]+\.(whl|tar\.gz|zip)$")]
 
 # Raise this whenever installing the same lock entry would make a different tree.
 _LAYOUT_VERSION = 3
@@ -80,11 +87,11 @@ class SectionRequest(ABC):
     """Something to pin besides conda's and PyPI's files, in a lock section of its own.
 
     A subclass is a frozen dataclass, since equal requests share a toolchain. Its "pins" are the
-    section's value, of the type that the provider of the same name gives as `pins_type`.
+    section's value, of the type that `lock_sections` gives.
     """
 
     section: ClassVar[str]
-    """The section's key in the lock entry, which is the name of the provider that owns it."""
+    """The section's key in the lock entry, which is its provider's name if it has one."""
 
     @abstractmethod
     def terms(self) -> list[str]:
@@ -184,8 +191,10 @@ class ToolchainRequest:
 
     windows_cross: bool = False
     """Whether it builds for Windows on a Linux host."""
+    cross_arch: Arch | None = None
+    """The processor that it builds for, if that is not the one that it runs on."""
     either_host: bool = field(default=False, compare=False)
-    """Whether the cell has one toolchain for a Linux host and another for a Windows host."""
+    """Whether two kinds of host can build the cell, each with a toolchain of its own."""
     msvc: range = field(default=ANY_MSVC, compare=False)
     """The values of _MSC_VER that will do. The toolset is the host's, so no lock holds it."""
     load: LoadRequest = field(default=LoadRequest(), compare=False)
@@ -197,14 +206,30 @@ class ToolchainRequest:
 
     @property
     def arch(self) -> Arch:
+        """The processor on which the toolchain runs."""
         return "aarch64" if self.platform == LINUX_PLATFORMS["aarch64"] else "x86_64"
 
     @property
+    def host_glibc(self) -> str:
+        """The glibc on which the toolchain runs."""
+        return CROSS_HOST_GLIBC if self.cross_arch else self.glibc
+
+    @property
+    def target_arch(self) -> Arch:
+        """The processor that it builds for."""
+        return self.cross_arch or self.arch
+
+    @property
+    def target_platform(self) -> str:
+        """conda's name for the platform of the sysroot, and of the Python that runs the build."""
+        return LINUX_PLATFORMS[self.cross_arch] if self.cross_arch else self.platform
+
+    @property
     def pypi_platform(self) -> str:
-        """The platform as uv names it."""
+        """uv's name for the platform of the Python that runs the build."""
         if self.on_windows_host:
             return f"{self.arch}-pc-windows-msvc"
-        return f"{self.arch}-manylinux_{self.glibc.replace('.', '_')}"
+        return manylinux_platform(self.target_arch, self.glibc)
 
     @property
     def has_torch(self) -> bool:
@@ -224,6 +249,11 @@ class ToolchainRequest:
         if self.indexes:
             terms.append(f"indexes: {digest_of(self.indexes)[:12]}")
         return terms
+
+
+def manylinux_platform(arch: Arch, glibc: str) -> str:
+    """Return uv's name for Linux with this processor and glibc."""
+    return f"{arch}-manylinux_{glibc.replace('.', '_')}"
 
 
 def names_torch(requirements: Iterable[Requirement]) -> bool:
@@ -298,6 +328,8 @@ class ToolchainTree:
         conda/      Python and the build tools
         venv/       the project's build requirements
         <backend>/  the toolkit in its vendor's layout, if the provider can give that
+
+    A cross toolchain has more, which `linux_cross` describes.
     """
 
     request: ToolchainRequest
@@ -348,11 +380,21 @@ class ToolchainTree:
     @property
     def triple(self) -> str:
         """The target triple of conda-forge's compilers for Linux."""
-        return f"{self.request.arch}-conda-linux-gnu"
+        return f"{self.request.target_arch}-conda-linux-gnu"
 
     @property
     def sysroot(self) -> Path:
         return self.prefix / self.triple / "sysroot"
+
+    @property
+    def host_triple(self) -> str:
+        """The triple of the processor that the toolchain runs on."""
+        return f"{self.request.arch}-conda-linux-gnu"
+
+    @property
+    def target_prefix(self) -> Path:
+        """The conda environment with the Python and the libraries that a build links."""
+        return self.home / "target" if self.request.cross_arch else self.prefix
 
     @property
     def base_python(self) -> Path:

@@ -1,5 +1,6 @@
 """Work out what a cell needs of a toolchain, before any version is chosen."""
 
+import platform as this_machine
 import sys
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,12 +10,15 @@ from packaging.requirements import Requirement
 from gpuwheel import backends
 from gpuwheel.backends import pytorch
 from gpuwheel.core.errors import InputError
+from gpuwheel.core.platforms import Arch
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.schema import Settings
 from gpuwheel.project.metadata import WITHOUT_PYTHON, BuildMetadata
 from gpuwheel.toolchains import conda, providers, windows_cross, windows_host
+from gpuwheel.toolchains.linux_cross.packages import CrossPackages
 from gpuwheel.toolchains.model import (
     ANY_MSVC,
+    CROSS_HOST_GLIBC,
     LINUX_PLATFORMS,
     SYSROOT_MINORS,
     WINDOWS_PLATFORM,
@@ -112,6 +116,16 @@ def _can_cross_build(cell: Cell) -> bool:
     return toolchain_of(cell).provider.traits.cross_builds_for_windows
 
 
+def why_no_arm_cross_build(cell: Cell) -> str | None:
+    """Explain, in a sentence, why an x86_64 host cannot build a cell for Linux on Arm."""
+    return toolchain_of(cell).provider.why_cannot_cross_build(cell, cell.build_libraries)
+
+
+def can_cross_build_for_arm(cell: Cell) -> bool:
+    """Say whether a cell is for Linux on Arm, and an x86_64 host can build it too."""
+    return (cell.os, cell.arch) == ("linux", "aarch64") and not why_no_arm_cross_build(cell)
+
+
 def accepted_msvc(cell: Cell) -> range:
     """Return the values of _MSC_VER that suit a cell: the one that it names, or its toolkit's."""
     if cell.compiler and cell.compiler.msc_ver:
@@ -121,14 +135,23 @@ def accepted_msvc(cell: Cell) -> range:
     return ANY_MSVC
 
 
-def request_for(cell: Cell, project: BuildMetadata) -> ToolchainRequest:
-    """Put together what a cell needs: its provider's compilers, Python, and the build tools."""
+def request_for(cell: Cell, project: BuildMetadata, host: Arch | None = None) -> ToolchainRequest:
+    """Put together what a cell needs: its provider's compilers, Python, and the build tools.
+
+    `host` is the processor of the machine that builds an Arm cell, if both kinds can. By default it
+    is this machine's.
+    """
     if cell.settings.artifact == "archive":
         project = WITHOUT_PYTHON
     choice = toolchain_of(cell)
     on_windows_host = needs_windows_host(cell)
     is_windows_cross = cell.os == "windows" and not on_windows_host
-    platform = WINDOWS_PLATFORM if on_windows_host else LINUX_PLATFORMS[cell.arch]
+    if not can_cross_build_for_arm(cell):
+        host = cell.arch
+    elif not host:
+        host = "aarch64" if this_machine.machine() == "aarch64" else "x86_64"
+    cross_arch = None if host == cell.arch else cell.arch
+    platform = WINDOWS_PLATFORM if on_windows_host else LINUX_PLATFORMS[host]
     glibc = _sysroot_glibc(cell)
     python = _python_version(cell, project)
 
@@ -141,6 +164,7 @@ def request_for(cell: Cell, project: BuildMetadata) -> ToolchainRequest:
         cell=cell,
         argument=choice.argument,
         platform=platform,
+        cross_arch=cross_arch,
         libraries=tuple(sorted(libraries)),
         with_torch=with_torch,
     )
@@ -159,14 +183,28 @@ def request_for(cell: Cell, project: BuildMetadata) -> ToolchainRequest:
         # A Windows host has no container or sandbox that could hide its compilers.
         traits = replace(traits, needs_this_host=False)
     else:
-        specs.append(conda.sysroot_spec(platform, glibc))
+        specs.append(conda.sysroot_spec(LINUX_PLATFORMS[cell.arch], glibc))
         specs += conda.python_specs(python)
         specs += _LINUX_BUILD_TOOLS
+    if cross_arch:
+        specs.append(conda.sysroot_spec(platform, CROSS_HOST_GLIBC))
+        for_target = CrossPackages(
+            target=cross_arch,
+            glibc=glibc,
+            python=python,
+            project_specs=tuple(cell.settings.conda),
+            toolkit_wheels=compilers.target_wheels,
+        )
+        sections.append(for_target)
     _refuse_urls(requirements)
 
     name = f"{cell.backend}{cell.toolkit or ''}"
+    if cell.os == "windows":
+        name += "-windows"
+    elif cross_arch:
+        name += f"-{cross_arch}"
     return ToolchainRequest(
-        name=f"{name}-windows" if cell.os == "windows" else name,
+        name=name,
         kind=choice.kind,
         traits=traits,
         backend=cell.backend,
@@ -182,7 +220,8 @@ def request_for(cell: Cell, project: BuildMetadata) -> ToolchainRequest:
         sections=tuple(sections),
         kind_terms=choice.provider.lock_terms(),
         windows_cross=is_windows_cross,
-        either_host=_can_cross_build(cell),
+        cross_arch=cross_arch,
+        either_host=_can_cross_build(cell) or can_cross_build_for_arm(cell),
         msvc=accepted_msvc(cell),
     )
 

@@ -1,12 +1,14 @@
 """What a toolchain provider must answer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from gpuwheel import backends
 from gpuwheel.backends.base.toolkit import ToolkitRelease, ToolkitSetup
+from gpuwheel.core.platforms import Arch
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.runners.images import ImageFacts, ImageStore
 from gpuwheel.toolchains.model import (
@@ -28,6 +30,8 @@ class CompilerOrder:
     """What follows the colon in the cell's `toolchain`."""
     platform: str
     """conda's name for the platform on which the compilers will run."""
+    cross_arch: Arch | None = None
+    """The processor that they must build for, if that is another."""
     libraries: tuple[str, ...]
     """The toolkit's libraries that the project needs, by their names in the matrix."""
     with_torch: bool
@@ -55,6 +59,8 @@ class CompilerPackages:
     """Python packages."""
     sections: tuple[SectionRequest, ...] = ()
     """Anything else, which the provider resolves and installs by its own means."""
+    target_wheels: tuple[str, ...] = ()
+    """For a cross build, the vendor's wheels that have the toolkit's libraries for the target."""
 
 
 class ToolchainProvider(ABC):
@@ -77,6 +83,13 @@ class ToolchainProvider(ABC):
         This must look at nothing but the cell, so that the answer is the same on every machine.
         """
         return None
+
+    def why_cannot_cross_build(self, cell: Cell, libraries: Sequence[str]) -> str | None:
+        """Explain, in a sentence, why only an Arm host can build an Arm cell with these libraries.
+
+        This too must look at nothing but the cell.
+        """
+        return f"The toolchain `{self.name}` cannot cross-build."
 
     def host_lacks(self, cell: Cell) -> str | None:
         """Name what this machine lacks for the cell, in words that complete "It needs ..."."""
@@ -130,7 +143,7 @@ class ToolchainProvider(ABC):
         tools = f"{TOOLCHAIN_PATH}/conda"
         return ImageSkeleton(
             description=(
-                f"The image holds glibc {tree.request.glibc} from the locked sysroot, "
+                f"The image holds glibc {tree.request.host_glibc} from the locked sysroot, "
                 "and links into the toolchain,\n"
                 f"which is mounted read-only at {TOOLCHAIN_PATH}. "
                 "No registry is involved, and whatever\n"
@@ -147,7 +160,7 @@ class ToolchainProvider(ABC):
                 "lib64/libstdc++.so.6": f"{tools}/lib/libstdc++.so.6",
                 "lib64/libz.so.1": f"{tools}/lib/libz.so.1",
             },
-            lib64=tree.on_disk(tree.sysroot / "lib64"),
+            lib64=tree.on_disk(tree.prefix / tree.host_triple / "sysroot/lib64"),
         )
 
     def container_mounts(self, tree: ToolchainTree) -> dict[str, Path]:
