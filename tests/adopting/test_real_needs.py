@@ -52,7 +52,7 @@ def test_block_with_no_pytorch_at_all(plan, keys, code, words):
         ("cuda = '12.4'\ntorch = '2.9'", ""),
         ("cuda = '13.0'\ntorch = '2.11'\nos = 'windows'", "cu130"),
         ("rocm = '6.2'\ntorch = '2.6'", "rocm6.2.4"),
-        ("cuda = '12.9'\ntorch = '2.11'\n[project]\nindex = 'file:///mirror'", ""),
+        ("cuda = '12.9'\ntorch = '2.11'\n[project]\nindex = 'file:///mirror'", "cu129"),
     ],
 )
 def test_pytorch_comes_from_the_index_that_has_that_build(cells, tmp_path, keys, index):

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from pydantic import StringConstraints
 
 from gpuwheel import backends
+from gpuwheel.backends import pytorch
 from gpuwheel.backends.base.toolkit import ToolkitRelease, ToolkitSetup
 from gpuwheel.core.cache import cache_dir, shell_safe_path
 from gpuwheel.core.files import digest_of
@@ -283,18 +284,29 @@ class LockedToolchain:
     def answers(self, request: ToolchainRequest) -> bool:
         """Say whether this entry was resolved for that request.
 
-        gpuwheel 0.1.0 took more builds of PyTorch from PyPI. Such an entry is still current, and
-        `locked_torch` says whether its PyTorch will do.
+        Where PyTorch comes from follows from gpuwheel's table, which grows. An entry for the same
+        toolkit that took it from elsewhere is still current, and `locked_torch` says whether its
+        PyTorch will do.
         """
-        terms = set(request.terms())
-        from_pypi = terms - {f"{_TORCH_INDEX_TERM}{request.torch_index}"}
-        return self.platform == request.platform and set(self.request) in (terms, from_pypi)
+        if self.platform != request.platform:
+            return False
+        differences = set(self.request).symmetric_difference(request.terms())
+        if not differences:
+            return True
+        if not all(term.startswith(_TORCH_INDEX_TERM) for term in differences):
+            return False
+        # Where the lock pins no compiler, only the name tells one toolkit from another.
+        return request.traits.pinned or self.name == request.name
 
     @property
     def torch_index(self) -> str:
         """The name of PyTorch's own index that its PyTorch came from, if it came from one."""
         terms = [term for term in self.request if term.startswith(_TORCH_INDEX_TERM)]
-        return terms[0].removeprefix(_TORCH_INDEX_TERM) if terms else ""
+        name = terms[0].removeprefix(_TORCH_INDEX_TERM) if terms else ""
+        has_cpu_build = any(re.match(r"torch-[^-]+\+cpu", file_name) for file_name in self.pypi)
+        if name == pytorch.CPU_INDEX and not has_cpu_build:
+            return ""  # That index was out of reach, and PyPI's build took the place of its own.
+        return name
 
     def lacks_for_loading(self, request: ToolchainRequest) -> list[str]:
         """Return the terms of the request's `load` for which nothing has been pinned."""

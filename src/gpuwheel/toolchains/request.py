@@ -237,10 +237,15 @@ def manylinux_of(cell: Cell) -> str:
 
 
 def torch_index_of(cell: Cell) -> str:
-    """Name PyTorch's own index that a cell needs, if any. An `index` in the matrix replaces it."""
-    if not cell.torch or cell.settings.index:
+    """Name PyTorch's own index that a cell needs, if any.
+
+    An `index` in the matrix replaces it only by having a PyTorch, which locking finds out.
+    """
+    if not cell.torch:
         return ""
-    return pytorch.index_for(cell.torch, cell.os, cell.arch, cell.backend, cell.version)
+    return pytorch.index_for(
+        cell.torch, cell.os, cell.arch, cell.backend, cell.version, cell.python
+    )
 
 
 def _sysroot_glibc(cell: Cell) -> str:
