@@ -1,14 +1,11 @@
 #include "loader.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "os.h"
 
-static ltgemm_status bind_symbols(const lg_library *library, const char *folder, ltgemm_report *report) {
-  char path[LG_PATH_BYTES];
-  snprintf(path, sizeof path, "%s/%s", folder ? folder : "", library->file_name);
-  void *handle = lg_os_open(folder && lg_os_exists(path) ? path : library->file_name, report);
+static ltgemm_status bind_symbols(const lg_library *library, const char *path, ltgemm_report *report) {
+  void *handle = lg_os_open(path ? path : library->file_name, report);
   if (!handle) return LTGEMM_UNAVAILABLE;
   for (const lg_symbol *symbol = library->symbols; symbol->name; symbol++) {
     void *address = lg_os_symbol(handle, symbol->name);
@@ -20,10 +17,10 @@ static ltgemm_status bind_symbols(const lg_library *library, const char *folder,
   return LTGEMM_OK;
 }
 
-ltgemm_status lg_library_load(lg_library *library, const char *folder, ltgemm_report *report) {
+ltgemm_status lg_library_load(lg_library *library, const char *path, ltgemm_report *report) {
   lg_os_lock_shared();
   if (lg_attempt_due(&library->attempt)) {
-    library->attempt.status = bind_symbols(library, folder, &library->attempt.report);
+    library->attempt.status = bind_symbols(library, path, &library->attempt.report);
   }
   lg_os_unlock_shared();
   return lg_attempt_result(&library->attempt, report);

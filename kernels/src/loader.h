@@ -35,6 +35,6 @@ typedef struct {
 #define LG_BY_SYSTEM(posix, windows) posix
 #endif
 
-/* Fill every slot, the first time that any thread asks. The library is the one in `folder` if that
- * is not NULL and has it, and else whichever the system finds. */
-ltgemm_status lg_library_load(lg_library *library, const char *folder, ltgemm_report *report);
+/* Fill every slot, the first time that any thread asks. The library is the file at `path`, or
+ * whichever the system finds if that is NULL. */
+ltgemm_status lg_library_load(lg_library *library, const char *path, ltgemm_report *report);

@@ -9,7 +9,8 @@ static struct { FUNCTIONS(LG_FIELD) } api;
 static const lg_symbol symbols[] = {FUNCTIONS(LG_SYMBOL){NULL, NULL}};
 static lg_library library = LG_LIBRARY(LG_CUBLAS_FILE("cublas"), symbols);
 
-ltgemm_status lg_blas_open(lg_blas **blas, ltgemm_report *report) {
+ltgemm_status lg_blas_open(int device, lg_blas **blas, ltgemm_report *report) {
+  (void)device;
   cublasHandle_t handle;
   LG_TRY(lg_library_load(&library, NULL, report));
   LG_TRY(CALL(cublasCreate, &handle));

@@ -99,6 +99,13 @@ void lg_driver_leave(lg_context *context) {
   api.cuCtxPopCurrent(&left);
 }
 
+/* The driver's interface keeps no last error, so there is nothing to hide from the caller. */
+ltgemm_status lg_driver_try(lg_context *context, void *stream, lg_work *work, void *argument,
+                            ltgemm_report *report) {
+  (void)context, (void)stream;
+  return work(argument, report);
+}
+
 static CUdeviceptr address(const void *memory) { return (CUdeviceptr)(uintptr_t)memory; }
 
 ltgemm_status lg_driver_alloc(size_t bytes, void **memory, ltgemm_report *report) {

@@ -30,13 +30,13 @@ typedef struct {
   LT(MatmulPreference_t) preference;
 } descriptors;
 
-/* `folder` is where the library must be, or NULL for wherever the system finds it. */
-static ltgemm_status load_lt(const char *folder, ltgemm_report *report) {
+/* `path` is the library's file, or NULL for whichever the system finds. */
+static ltgemm_status load_lt(const char *path, ltgemm_report *report) {
 #if LTGEMM_LINK_LT
-  (void)folder, (void)report;
+  (void)path, (void)report;
   return LTGEMM_OK;
 #else
-  return lg_library_load(&library, folder, report);
+  return lg_library_load(&library, path, report);
 #endif
 }
 

@@ -5,13 +5,19 @@
 #include "backends.h"
 #include "config.h"
 #include "gpu/devices.h"
+#include "gpu/routes.h"
 #include "gpu/staging.h"
 
 static const char *const route_names[] = {"auto", "lt", "gemmex", "kernel", "cpu"};
 
-static bool disabled(ltgemm_route route) {
+bool lg_route_is_disabled(ltgemm_route route) {
   const char *list = getenv("LTGEMM_DISABLE");
   return list && strstr(list, route_names[route]);
+}
+
+static ltgemm_status check_enabled(ltgemm_route route, ltgemm_report *report) {
+  if (!lg_route_is_disabled(route)) return LTGEMM_OK;
+  return lg_say(report, LTGEMM_UNAVAILABLE, "turned off by LTGEMM_DISABLE");
 }
 
 static ltgemm_status open_lt(lg_device *device, ltgemm_report *report) {
@@ -29,13 +35,15 @@ static ltgemm_status open_lt(lg_device *device, ltgemm_report *report) {
 
 static ltgemm_status open_blas(lg_device *device, ltgemm_report *report) {
   lg_attempt *attempt = &device->blas_attempt;
-  if (lg_attempt_due(attempt)) attempt->status = lg_blas_open(&device->blas, &attempt->report);
+  if (lg_attempt_due(attempt)) {
+    attempt->status = lg_blas_open(device->index, &device->blas, &attempt->report);
+  }
   return lg_attempt_result(attempt, report);
 }
 
 static ltgemm_status open_route(lg_device *device, ltgemm_route route, ltgemm_report *report) {
   if (route == LTGEMM_ROUTE_KERNEL) return LTGEMM_OK;
-  if (disabled(route)) return lg_say(report, LTGEMM_UNAVAILABLE, "turned off by LTGEMM_DISABLE");
+  LG_TRY(check_enabled(route, report));
   return route == LTGEMM_ROUTE_LT ? open_lt(device, report) : open_blas(device, report);
 }
 
@@ -63,20 +71,48 @@ static ltgemm_status run_route(lg_device *device, ltgemm_route route, lg_scratch
   return lg_stage_finish(&stage, report);
 }
 
+/* One call on one route. */
+typedef struct {
+  lg_device *device;
+  ltgemm_route route;
+  void *stream;
+  const lg_problem *problem;
+  /* A damaged guard band fails the whole call, so it goes into the caller's own report. */
+  ltgemm_report *callers_report;
+  ltgemm_status bands;
+} route_trial;
+
+static ltgemm_status run_trial(void *argument, ltgemm_report *report) {
+  route_trial *trial = argument;
+  lg_scratch scratch = lg_scratch_open(trial->device->context, trial->stream);
+  ltgemm_status status = run_route(trial->device, trial->route, &scratch, trial->problem, report);
+  if (status == LTGEMM_OK) trial->bands = lg_scratch_check(&scratch, trial->callers_report);
+  lg_scratch_close(&scratch);
+  return status;
+}
+
+static ltgemm_status open_trial(void *argument, ltgemm_report *report) {
+  route_trial *trial = argument;
+  return open_route(trial->device, trial->route, report);
+}
+
 ltgemm_status lg_gpu_gemm(const ltgemm_call *call, const lg_problem *problem, ltgemm_report *report) {
   bool forced = call->route != LTGEMM_ROUTE_AUTO;
   ltgemm_route route = forced ? call->route : LTGEMM_ROUTE_LT;
   ltgemm_route last = forced ? call->route : LTGEMM_ROUTE_KERNEL;
   lg_device *device = NULL;
   LG_TRY(lg_device_enter(call->device, &device, report));
-  ltgemm_status status = LTGEMM_FAILED, bands = LTGEMM_OK;
+  route_trial trial = {device, route, call->stream, problem, report, LTGEMM_OK};
+  ltgemm_status status = LTGEMM_FAILED;
   for (; route <= last && status != LTGEMM_OK; route++) {
     ltgemm_report why;
     lg_report_clear(&why);
-    lg_scratch scratch = lg_scratch_open(device->context, call->stream);
-    status = run_route(device, route, &scratch, problem, &why);
-    if (status == LTGEMM_OK) bands = lg_scratch_check(&scratch, report);
-    lg_scratch_close(&scratch);
+    trial.route = route;
+    if (route == LTGEMM_ROUTE_KERNEL) {
+      status = run_trial(&trial, &why); /* No route follows it. */
+    } else {
+      status = lg_driver_try(device->context, call->stream, run_trial, &trial, &why);
+    }
     if (status != LTGEMM_OK) {
       lg_say(report, status, "%s: %s", route_names[route], why.message);
     } else if (report) {
@@ -84,7 +120,7 @@ ltgemm_status lg_gpu_gemm(const ltgemm_call *call, const lg_problem *problem, lt
     }
   }
   lg_device_leave(device);
-  return status == LTGEMM_OK ? bands : status;
+  return status == LTGEMM_OK ? trial.bands : status;
 }
 
 ltgemm_status ltgemm_probe_route(int index, ltgemm_route route, ltgemm_report *report) {
@@ -94,14 +130,15 @@ ltgemm_status ltgemm_probe_route(int index, ltgemm_route route, ltgemm_report *r
   }
   lg_device *device = NULL;
   LG_TRY(lg_device_enter(index, &device, report));
-  ltgemm_status status = open_route(device, route, report);
+  route_trial trial = {.device = device, .route = route};
+  ltgemm_status status = lg_driver_try(device->context, NULL, open_trial, &trial, report);
   lg_device_leave(device);
   return status;
 }
 
 ltgemm_status ltgemm_find_lt(ltgemm_report *report) {
   lg_report_clear(report);
-  if (disabled(LTGEMM_ROUTE_LT)) return lg_say(report, LTGEMM_UNAVAILABLE, "turned off by LTGEMM_DISABLE");
+  LG_TRY(check_enabled(LTGEMM_ROUTE_LT, report));
 #if LTGEMM_HAVE_LT
   return lg_lt_find(report);
 #else

@@ -1,5 +1,5 @@
 /* What a GPU vendor's back end provides. All but the first three functions are called with the
- * device's lock held, and from lg_driver_alloc on, between lg_driver_enter and lg_driver_leave. */
+ * device's lock held, and from lg_driver_try on, between lg_driver_enter and lg_driver_leave. */
 #pragma once
 
 #include <stdbool.h>
@@ -24,6 +24,12 @@ ltgemm_status lg_driver_describe(int device, ltgemm_device *info, ltgemm_report 
 ltgemm_status lg_driver_open(int device, lg_context **context, ltgemm_report *report);
 ltgemm_status lg_driver_enter(lg_context *context, ltgemm_report *report);
 void lg_driver_leave(lg_context *context);
+
+/* Do work whose failure is no error of the caller's, because another route will then be tried.
+ * The caller's later calls of the driver must see nothing of that failure. */
+typedef ltgemm_status lg_work(void *argument, ltgemm_report *report);
+ltgemm_status lg_driver_try(lg_context *context, void *stream, lg_work *work, void *argument,
+                            ltgemm_report *report);
 
 ltgemm_status lg_driver_alloc(size_t bytes, void **memory, ltgemm_report *report);
 ltgemm_status lg_driver_free(void *memory, ltgemm_report *report);
@@ -60,7 +66,7 @@ typedef struct {
   void *stream;
 } lg_library_gemm;
 
-ltgemm_status lg_blas_open(lg_blas **blas, ltgemm_report *report);
+ltgemm_status lg_blas_open(int device, lg_blas **blas, ltgemm_report *report);
 ltgemm_status lg_blas_gemm(lg_blas *blas, const lg_library_gemm *gemm, ltgemm_report *report);
 
 /* Load the Lt library as far as that is safe with no device. It may be called at any time. */

@@ -1,5 +1,6 @@
 // The Lt route, by hipBLASLt.
 #include <hipblaslt/hipblaslt.h>
+#include <stdlib.h>
 
 #define LT(name) hipblasLt##name
 #define LT_CONSTANT(name) HIPBLASLT_##name
@@ -13,22 +14,37 @@
 
 extern "C" {
 #include "gpu/lt_calls.h"
-#include "hip/rocm.h"
+#include "hip/policy.h"
+#include "hip/search.h"
+}
+
+// AMD numbers the library 0 in ROCm 6 and 1 in ROCm 7, but Debian has built 1 for ROCm 6 too. Every
+// function, type and constant that ltgemm uses is the same in both.
+#if HIPBLASLT_VERSION_MAJOR == 0
+#define OTHER_LT_FILE "libhipblaslt.so.1"
+#elif HIPBLASLT_VERSION_MAJOR == 1
+#define OTHER_LT_FILE "libhipblaslt.so.0"
+#else
+#define OTHER_LT_FILE nullptr
+#endif
+
+static ltgemm_status find_file(lg_elf_file *file, ltgemm_report *report) {
+  const char *given_directory = LTGEMM_LINK_LT ? nullptr : getenv("LTGEMM_LT_DIR");
+  lg_wanted_library wanted = {{LT_FILE, OTHER_LT_FILE}, nullptr, nullptr, given_directory};
+  LG_TRY(lg_hip_runtime(&wanted.runtime, report));
+  return lg_find_library(&wanted, file, report);
 }
 
 ltgemm_status lg_lt_find(ltgemm_report *report) {
-  char folder[LG_PATH_BYTES], path[2 * LG_PATH_BYTES];
-  LG_TRY(lg_lt_folder(folder, report));
-  snprintf(path, sizeof path, "%s/%s", folder, LT_FILE);
-  if (LTGEMM_LINK_LT || lg_os_exists(path)) return LTGEMM_OK;
-  return lg_say(report, LTGEMM_UNAVAILABLE, "there is no %s", path);
+  lg_elf_file file;
+  return find_file(&file, report);
 }
 
 ltgemm_status lg_lt_open(int device, lg_lt **lt, ltgemm_report *report) {
-  char folder[LG_PATH_BYTES];
-  LG_TRY(lg_lt_find(report));
-  LG_TRY(lg_lt_folder(folder, report));
-  LG_TRY(lg_lt_allowed(device, folder, report));
-  LG_TRY(load_lt(folder, report));
+  lg_elf_file file;
+  LG_TRY(find_file(&file, report));
+  LG_TRY(lg_may_use_lt(&file, device, report));
+  LG_TRY(load_lt(file.path, report));
+  LG_TRY(lg_check_memory_for_lt(0, report));
   return create_lt(lt, report);
 }
