@@ -1,37 +1,98 @@
+// The HIP runtime, after clr's hip_internal.hpp, hip_error.cpp and hip_code_object.cpp.
+#include <algorithm>
+
 #include "common.h"
 
 static thread_local int current = 0;
+static thread_local hipError_t last_error = hipSuccess;
+
+// Before ROCm 7 the last error is that of the last call. From then on a success leaves it alone.
+static hipError_t done(hipError_t result = hipSuccess) {
+  if (result != hipSuccess || release() < 700) last_error = result;
+  return result;
+}
+
+hipError_t hipPeekAtLastError() { return last_error; }
+
+hipError_t hipGetLastError() {
+  hipError_t error = last_error;
+  last_error = hipSuccess;
+  return error;
+}
+
+// A library that is loaded into a running process is unpacked at once, for every visible GPU.
+void stand_in_register_device_code(const char *variable) {
+  if (release() >= 604 || !std::getenv("STAND_IN_ASSERTIONS")) return;
+  std::vector<std::string> compiled = words_of(variable);
+  for (const std::string &gpu : visible_gpus()) {
+    require(std::count(compiled.begin(), compiled.end(), processor_of(gpu)),
+            "no code object for a visible GPU");
+  }
+}
+
+static bool exists(int device) { return device >= 0 && size_t(device) < visible_gpus().size(); }
 
 const char *hipGetErrorString(hipError_t) { return "stand-in error"; }
-hipError_t hipGetDeviceCount(int *count) { return *count = visible_gpus().size(), hipSuccess; }
-hipError_t hipGetDevice(int *device) { return *device = current, hipSuccess; }
-hipError_t hipSetDevice(int device) { return current = device, hipSuccess; }
-hipError_t hipMalloc(void **memory, size_t bytes) {
-  return *memory = std::malloc(bytes), hipSuccess;
+
+hipError_t hipRuntimeGetVersion(int *version) {
+  *version = release() / 100 * 10000000 + release() % 100 * 100000;
+  return done();
 }
-hipError_t hipFree(void *memory) { return std::free(memory), hipSuccess; }
-hipError_t hipStreamSynchronize(hipStream_t) { return hipSuccess; }
+
+hipError_t hipGetDeviceCount(int *count) {
+  *count = visible_gpus().size();
+  return done(*count ? hipSuccess : hipErrorNoDevice);
+}
+
+hipError_t hipGetDevice(int *device) {
+  *device = current;
+  return done(exists(current) ? hipSuccess : hipErrorNoDevice);
+}
+
+hipError_t hipSetDevice(int device) {
+  if (!exists(device)) return done(hipErrorInvalidDevice);
+  current = device;
+  return done();
+}
+
+hipError_t hipMalloc(void **memory, size_t bytes) {
+  const char *largest = std::getenv("STAND_IN_LARGEST_ALLOCATION");
+  if (!exists(current)) return done(hipErrorNoDevice);
+  if (largest && bytes > std::strtoull(largest, nullptr, 10)) return done(hipErrorOutOfMemory);
+  *memory = std::malloc(bytes);
+  return done();
+}
+
+hipError_t hipFree(void *memory) {
+  std::free(memory);
+  return done();
+}
+
+hipError_t hipStreamSynchronize(hipStream_t) { return done(); }
 
 hipError_t hipMemcpy(void *to, const void *from, size_t bytes, hipMemcpyKind) {
-  return std::memcpy(to, from, bytes), hipSuccess;
+  std::memcpy(to, from, bytes);
+  return done();
 }
 
 hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device) {
+  if (!exists(device)) return done(hipErrorInvalidDevice);
   *properties = {};
   std::strcpy(properties->name, "Stand-in");
-  std::strcpy(properties->gcnArchName, (visible_gpus().at(device) + ":xnack-").c_str());
-  return hipSuccess;
+  std::strcpy(properties->gcnArchName, visible_gpus()[device].c_str());
+  return done();
 }
 
 hipError_t hipModuleLoadData(hipModule_t *, const void *image) {
   std::string index(static_cast<const char *>(image), 4096);
   require(index.rfind("__CLANG_OFFLOAD_BUNDLE__", 0) == 0, "the image is no offload bundle");
-  return index.find("--" + visible_gpus().at(current)) == index.npos ? hipErrorNoBinaryForGpu
-                                                                     : hipSuccess;
+  bool has_code = index.find("--" + current_processor()) != index.npos;
+  return done(has_code ? hipSuccess : hipErrorNoBinaryForGpu);
 }
 
 hipError_t hipModuleGetFunction(hipFunction_t *function, hipModule_t, const char *name) {
-  return *function = reinterpret_cast<hipFunction_t>(strdup(name)), hipSuccess;
+  *function = reinterpret_cast<hipFunction_t>(strdup(name));
+  return done();
 }
 
 static void pack(const lg_pack_task &task) {
@@ -72,6 +133,7 @@ static void finish(const lg_finish_task &task) {
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned, unsigned, unsigned, unsigned,
                                  unsigned, unsigned, unsigned, hipStream_t, void **arguments,
                                  void **) {
+  if (!function) return done(hipErrorInvalidResourceHandle);
   std::string name = reinterpret_cast<char *>(function);
   if (name == "lg_pack")
     pack(*static_cast<lg_pack_task *>(arguments[0]));
@@ -81,5 +143,5 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned, unsigned, uns
     finish(*static_cast<lg_finish_task *>(arguments[0]));
   else
     multiply(*static_cast<lg_problem *>(arguments[0]));
-  return hipSuccess;
+  return done();
 }

@@ -1,9 +1,12 @@
 // Stand-ins for AMD's libraries, compiled from AMD's own headers. They compute on the CPU from the
-// layouts that they are given, and end the process over anything that the real ones would not take.
+// layouts that they are given. Each file names the part of AMD's source whose refusals, aborts and
+// search for files it follows. installation.py lays them out, and sets the STAND_IN_ variables.
 #pragma once
 
+#include <glob.h>
 #include <hip/hip_runtime_api.h>
 #include <hip/library_types.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -20,11 +23,54 @@ inline void require(bool holds, const char *what) {
   std::abort();
 }
 
-inline std::vector<std::string> visible_gpus() {
-  std::vector<std::string> gpus;
-  std::istringstream list(std::getenv("STAND_IN_GPUS"));
-  for (std::string arch; list >> arch;) gpus.push_back(arch);
-  return gpus;
+inline std::vector<std::string> words_of(const char *variable) {
+  const char *value = std::getenv(variable);
+  std::vector<std::string> words;
+  std::istringstream list(value ? value : "");
+  for (std::string word; list >> word;) words.push_back(word);
+  return words;
+}
+
+// Each is a processor, perhaps with features, as in gfx90a:xnack+.
+inline std::vector<std::string> visible_gpus() { return words_of("STAND_IN_GPUS"); }
+
+inline std::string processor_of(const std::string &gpu) { return gpu.substr(0, gpu.find(':')); }
+
+// The ROCm release that is imitated, as 604 for 6.4.
+inline int release() { return std::atoi(std::getenv("STAND_IN_RELEASE")); }
+
+inline bool readable(const std::string &path) { return access(path.c_str(), R_OK) == 0; }
+
+inline std::string directory_of(const std::string &path) { return path.substr(0, path.rfind('/')); }
+
+// What __hipRegisterFatBinary does when a library is loaded. The variable lists its processors.
+extern "C" void stand_in_register_device_code(const char *variable);
+
+// rocblas_create_handle and rocblas_gemm_ex, with arguments that are simpler to pass on.
+enum class RocblasStatus { success, not_implemented, memory_error, internal_error };
+extern "C" RocblasStatus stand_in_rocblas_create(void **handle);
+extern "C" RocblasStatus stand_in_rocblas_gemm(void *handle, const lg_problem &problem);
+
+// Launch a kernel that no code object holds, as Tensile does when its files do not match.
+inline void fail_to_launch() {
+  hipError_t error = hipModuleLaunchKernel(nullptr, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr);
+  require(error != hipSuccess, "a kernel that does not exist was launched");
+}
+
+// Whether Tensile finds a code object for the processor in a directory, other than those to skip.
+inline bool has_code_object(std::string directory, const std::string &processor,
+                            const std::string &skipped = "\n") {
+  for (size_t at = 0; (at = directory.find('[', at)) != directory.npos; at += 2) {
+    directory.insert(at, "\\");
+  }
+  glob_t matches{};
+  glob((directory + "/*" + processor + "*co").c_str(), 0, nullptr, &matches);
+  bool found = false;
+  for (size_t i = 0; i < matches.gl_pathc; i++) {
+    found |= !std::strstr(std::strrchr(matches.gl_pathv[i], '/'), skipped.c_str());
+  }
+  globfree(&matches);
+  return found;
 }
 
 inline int current_device() {
@@ -32,6 +78,8 @@ inline int current_device() {
   require(hipGetDevice(&device) == hipSuccess, "there is no current device");
   return device;
 }
+
+inline std::string current_processor() { return processor_of(visible_gpus().at(current_device())); }
 
 struct Handle {
   char kind;
@@ -60,14 +108,18 @@ inline void multiply(const lg_problem &p) {
   }
 }
 
-inline ltgemm_matrix column_major(const void *data, hipDataType type, int64_t rows, int64_t cols,
+#if HIP_VERSION_MAJOR >= 6
+inline ltgemm_dtype dtype_of(hipDataType type) {
+  if (type == HIP_R_8I) return LTGEMM_I8;
+  if (type == HIP_R_32I) return LTGEMM_I32;
+  if (type == HIP_R_16F) return LTGEMM_F16;
+  return type == HIP_R_16BF ? LTGEMM_BF16 : LTGEMM_F32;
+}
+#endif
+
+inline ltgemm_matrix column_major(const void *data, ltgemm_dtype dtype, int64_t rows, int64_t cols,
                                   int64_t leading) {
   require(leading >= rows, "a leading dimension is too short");
-  ltgemm_dtype dtype = type == HIP_R_8I     ? LTGEMM_I8
-                       : type == HIP_R_32I  ? LTGEMM_I32
-                       : type == HIP_R_16F  ? LTGEMM_F16
-                       : type == HIP_R_16BF ? LTGEMM_BF16
-                                            : LTGEMM_F32;
   return {const_cast<void *>(data), dtype, rows, cols, 1, leading};
 }
 

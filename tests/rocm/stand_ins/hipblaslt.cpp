@@ -1,12 +1,45 @@
+// hipBLASLt, after its hipblaslt.cpp, tensile_host.cpp and rocblaslt_auxiliary.cpp.
+#include <dlfcn.h>
 #include <hipblaslt/hipblaslt.h>
 
 #include "common.h"
 
 constexpr hipblasStatus_t kFine = HIPBLAS_STATUS_SUCCESS;
 
-// As under a HIP runtime with assertions on, where merely loading the library is fatal.
 __attribute__((constructor)) static void loaded() {
-  require(!std::getenv("STAND_IN_LT_ABORTS"), "no code object for a visible GPU");
+  stand_in_register_device_code("STAND_IN_LT_TARGETS");
+}
+
+static std::string default_root() {
+  Dl_info self;
+  require(dladdr(reinterpret_cast<void *>(loaded), &self), "hipBLASLt cannot find itself");
+  std::string own = directory_of(self.dli_fname);
+  std::vector<std::string> places = {"/../Tensile/library"};
+  if (release() >= 700) places = {"/hipblaslt/library", "/../Tensile/library", "/library"};
+  for (const std::string &place : places) {
+    if (readable(own + place)) return own + place;
+  }
+  return own + "/hipblaslt/library";
+}
+
+// After ROCm 7.2 an index may be compressed.
+static bool has_index(const std::string &directory, const std::string &name) {
+  std::string path = directory + "/TensileLibrary" + name + ".dat";
+  return readable(path) || (release() > 702 && readable(path + ".zlib"));
+}
+
+static std::string kernel_directory(const std::string &processor) {
+  if (const char *given = std::getenv("HIPBLASLT_TENSILE_LIBPATH")) return given;
+  std::string root = default_root(), own = root + "/" + processor;
+  bool enters = release() > 702 ? has_index(own, "_lazy_" + processor) : readable(own);
+  return enters ? own : root;
+}
+
+// Whether a build loads lazily is fixed when it is compiled, and its files follow from that.
+static bool finds_index(const std::string &processor) {
+  std::string directory = kernel_directory(processor);
+  if (release() >= 602 && has_index(directory, "_lazy_" + processor)) return true;
+  return has_index(directory, release() >= 604 ? "_" + processor : "");
 }
 
 struct Operation {
@@ -17,8 +50,12 @@ struct Operation {
 };
 
 hipblasStatus_t hipblasLtCreate(hipblasLtHandle_t *handle) {
-  require(visible_gpus().at(current_device()) != "gfx1030",
-          "hipBLASLt has no kernels for this GPU");
+  void *synchronizer;
+  if (hipMalloc(&synchronizer, 16 * 409600 * sizeof(int)) != hipSuccess) {
+    std::fprintf(stderr, "stand-in: hipBLASLt exits over a HIP error\n");
+    std::exit(EXIT_FAILURE);
+  }
+  require(hipFree(synchronizer) == hipSuccess, "the synchronizer cannot be freed");
   return *handle = new Handle{'l'}, kFine;
 }
 
@@ -47,7 +84,7 @@ hipblasStatus_t hipblasLtMatmulDescSetAttribute(hipblasLtMatmulDesc_t operation,
 
 hipblasStatus_t hipblasLtMatrixLayoutCreate(hipblasLtMatrixLayout_t *made, hipDataType type,
                                             uint64_t rows, uint64_t cols, int64_t leading) {
-  auto *layout = new ltgemm_matrix(column_major(nullptr, type, rows, cols, leading));
+  auto *layout = new ltgemm_matrix(column_major(nullptr, dtype_of(type), rows, cols, leading));
   return *made = reinterpret_cast<hipblasLtMatrixLayout_t>(layout), kFine;
 }
 
@@ -72,7 +109,13 @@ hipblasStatus_t hipblasLtMatmulAlgoGetHeuristic(hipblasLtHandle_t handle, hipbla
                                                 hipblasLtMatrixLayout_t, hipblasLtMatrixLayout_t,
                                                 hipblasLtMatmulPreference_t, int,
                                                 hipblasLtMatmulHeuristicResult_t[], int *count) {
-  return check_handle(handle, 'l'), *count = 2, kFine;
+  check_handle(handle, 'l');
+  if (!finds_index(current_processor())) {
+    std::fprintf(stderr, "stand-in: hipBLASLt cannot read its TensileLibrary\n");
+    return HIPBLAS_STATUS_INVALID_VALUE;
+  }
+  *count = 2;
+  return kFine;
 }
 
 static ltgemm_matrix placed(hipblasLtMatrixLayout_t layout, const void *data,
@@ -93,7 +136,12 @@ hipblasStatus_t hipblasLtMatmul(hipblasLtHandle_t handle, hipblasLtMatmulDesc_t 
   ltgemm_matrix left = placed(a_layout, a, own.on_a), right = placed(b_layout, b, own.on_b);
   ltgemm_matrix out = placed(d_layout, d, HIPBLAS_OP_N);
   // The real library offers algorithms for this shape that then fail at launch.
-  if (out.rows * out.cols == 2048 * 4 && left.cols == 6144) return HIPBLAS_STATUS_INTERNAL_ERROR;
+  bool is_faulty_shape = out.rows * out.cols == 2048 * 4 && left.cols == 6144;
+  std::string processor = current_processor();
+  if (is_faulty_shape || !has_code_object(kernel_directory(processor), processor)) {
+    fail_to_launch();
+    return HIPBLAS_STATUS_INTERNAL_ERROR;
+  }
   check_scalars(left.dtype, own.compute == HIPBLAS_COMPUTE_32I, alpha, beta);
   // Lt's bias is by row and ours by column, so the product is taken transposed.
   lg_problem p{lg_transposed(&right), lg_transposed(&left), lg_transposed(&out), {}, {}, 1};
