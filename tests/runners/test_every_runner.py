@@ -61,6 +61,17 @@ def test_capture_returns_stdout_alone(runner, shell):
     assert runner.capture(shell("pwd; echo noise >&2", directory="/etc")) == "/etc\n"
 
 
+def test_sandbox_puts_links_in_the_place_of_the_hosts_files():
+    if not sandbox.works():
+        pytest.skip("this host forbids user namespaces")
+    request = RunRequest(
+        command=["/bin/sh", "-ec", "readlink /etc /made/up; ls /etc/"],
+        variables={"PATH": os.defpath},
+        links={"/etc": "made", "/made/up": "nowhere"},
+    )
+    assert sandbox.SandboxRunner().capture(request).split() == ["made", "nowhere", "up"]
+
+
 @every_runner
 def test_stream_logs_both_outputs_and_raises_on_failure(runner, shell):
     lines = []

@@ -65,6 +65,7 @@ def _check_cell(cell: Cell, coverages: tuple[GpuCoverage, ...]) -> Iterator[Find
     """Apply every rule to one cell: first whether it can be compiled, then where it will run."""
     backend = backends.get(cell.backend)
     yield from _check_toolkit_is_tabled(cell, backend)
+    yield from _check_default_toolchain(cell, backend)
     yield from _check_torch(cell)
     yield from _check_torch_build(cell, backend)
     yield from _check_torch_pins(cell, backend)
@@ -96,6 +97,13 @@ def _check_toolkit_is_tabled(cell: Cell, backend: Backend) -> Iterator[Finding]:
             f"{backend.title} {cell.version} is outside gpuwheel's tables ({oldest} to {newest}), "
             "so only the build will show whether it accepts these targets and this compiler.",
         )
+
+
+def _check_default_toolchain(cell: Cell, backend: Backend) -> Iterator[Finding]:
+    if cell.toolkit and not cell.toolchain:
+        reason = backend.toolkit.why_no_default_toolchain(cell.os, cell.arch, cell.toolkit)
+        if reason:
+            yield Finding("warning", "not-buildable", reason)
 
 
 def _check_torch(cell: Cell) -> Iterator[Finding]:

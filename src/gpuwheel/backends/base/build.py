@@ -51,6 +51,8 @@ class BuildSupport:
     """The environment variables that tell CMake the targets, each with the dialect of its value."""
     pytorch_target_variables: Mapping[str, Dialect] = {}
     """The same for PyTorch's extension builder."""
+    cmake_target_variables: Mapping[str, Dialect] = {}
+    """The same for those of CMake's cache variables that it takes from no environment."""
 
     device_flags: Path | None = None
     """The module by which the compiler shim reads and writes a device compiler's targets.

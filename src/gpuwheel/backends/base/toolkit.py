@@ -70,6 +70,10 @@ class ToolkitSetup:
         """Return the `toolchain` of a cell that names none, as a matrix would write it."""
         return "conda"
 
+    def why_no_default_toolchain(self, os: Os, arch: Arch, version: Version) -> str | None:
+        """Explain, in sentences with a remedy, why such a cell must name its toolchain."""
+        return None
+
     def newest_host_compilers(self, version: Version) -> dict[str, int]:
         """Return the newest major version of "gcc" and of "clang" that the toolkit accepts."""
         return {}
@@ -145,6 +149,10 @@ class ToolkitSetup:
         """Return the variables that a build needs, given the names of the installed packages."""
         return {}
 
+    def debian_layout(self, usr: Path) -> dict[str, str]:
+        """Map paths under `usual_home` to Debian's files, given where its /usr is on disk."""
+        return {}
+
     def records_debian_package(self, name: str) -> bool:
         """Say whether a build record should give this package's version."""
         return False
@@ -164,6 +172,12 @@ class ToolkitSetup:
         if not matches:
             raise GpuwheelError(f"the toolchain's wheels hold no {compiler}")
         return matches[0].parents[1].resolve()
+
+    def use_host_compiler(self, home: Path, sysroot: Path, gcc_directory: Path) -> None:
+        """Make the compiler in the vendor's wheels take its C and C++ libraries from conda's gcc.
+
+        `home` is on this machine's disk, and the other two are as a build sees them.
+        """
 
     # For a Windows host.
 

@@ -13,6 +13,12 @@ class RocmBuildSupport(BuildSupport):
 
     target_variables: Mapping[str, Dialect] = {"GPU_TARGETS": "gfx"}
     pytorch_target_variables: Mapping[str, Dialect] = {"PYTORCH_ROCM_ARCH": "gfx"}
+    # The first is CMake's own. HIP's CMake package reads the second, and once read the third.
+    cmake_target_variables: Mapping[str, Dialect] = {
+        "CMAKE_HIP_ARCHITECTURES": "gfx",
+        "GPU_TARGETS": "gfx",
+        "AMDGPU_TARGETS": "gfx",
+    }
     device_flags = Path(__file__).with_name("device_flags.py")
 
     def pytorch_properties(self, chip: Target) -> dict[str, str | int]:

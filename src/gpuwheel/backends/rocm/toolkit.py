@@ -7,14 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from gpuwheel.backends.base.toolkit import LibrarySigns, ToolkitSetup
+from gpuwheel.backends.rocm import images
 from gpuwheel.core.package_data import load_table
-from gpuwheel.core.platforms import Os
+from gpuwheel.core.platforms import Arch, Os
 from gpuwheel.core.process import capture
 from gpuwheel.core.versions import Version
 
-_AMD_IMAGE = "docker.io/rocm/dev-almalinux-8"
-# From this release on, the tag of AMD's image with all libraries ends in "full", not "complete".
-_FIRST_FULL_IMAGE = Version("7.14")
+_LLVM = "lib/llvm"
 _HOME_VARIABLES = ("ROCM_PATH", "HIP_PATH", "CMAKE_PREFIX_PATH")
 # The libraries whose Debian packages are not simply libhip<name>-dev. hipcc brings the first three.
 _DEBIAN_PACKAGES = {
@@ -29,6 +28,15 @@ _DEBIAN_PACKAGES = {
     **dict.fromkeys(["cufile", "cupti", "npp", "nvfatbin", "nvjpeg"], ()),
     **dict.fromkeys(["cuxxfilt", "nvml", "opencl", "profiler", "sanitizer"], ()),
 }
+# ROCm's own files among all that Debian has under /usr.
+_DEBIAN_FILES = (
+    *("bin/hip*", "bin/roc*"),
+    *("include/amd_comgr", "include/hip*", "include/hsa", "include/miopen", "include/rccl"),
+    *("include/roc*", "include/thrust"),
+    *("lib/*/libamd*.so*", "lib/*/libhip*", "lib/*/libhsa*", "lib/*/libMIOpen*"),
+    *("lib/*/librccl*", "lib/*/libroc*"),
+)
+_CLANG_PLACES = ("bin/amd{}", "llvm/bin/{}", "llvm/bin/amd{}", "lib/llvm/bin/{}")
 
 
 class RocmToolkitSetup(ToolkitSetup):
@@ -37,6 +45,7 @@ class RocmToolkitSetup(ToolkitSetup):
     compiler_name = "hipcc"
     home_variables = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
     compiler_variables = ("HIPCXX",)
+    usual_home = "/opt/rocm"
     program_directories = ("bin", "llvm/bin", "lib/llvm/bin")
     probe_script = r"""
 def rocm_file(name):
@@ -62,11 +71,30 @@ print("hip:", hip or version_text("hipconfig").strip())
         """Use AMD's own image, or on Windows the HIP SDK that the host has."""
         if os == "windows":
             return "system"
-        is_recent = toolkit_version and toolkit_version.release >= _FIRST_FULL_IMAGE
-        return f"image:{_AMD_IMAGE}:{toolkit_version}-{'full' if is_recent else 'complete'}"
+        image = images.image_of(toolkit_version) if toolkit_version else None
+        return f"image:{image or ''}"
+
+    def why_no_default_toolchain(self, os: Os, arch: Arch, version: Version) -> str | None:
+        if os == "windows":
+            return None
+        if arch != "x86_64":
+            return f"AMD has no image of ROCm for {arch}. Name another `toolchain`."
+        if not images.image_of(version):
+            return (
+                f"AMD has no image of ROCm {version} that gpuwheel knows of. Name a `toolchain`, "
+                'such as "debian:trixie" for ROCm 5.7, or an `image:` of your own.'
+            )
+        return None
 
     def variables(self, home: Path, programs: Path, host_compiler: str) -> dict[str, str]:
-        return dict.fromkeys(_HOME_VARIABLES, str(home))
+        """Describe AMD's wheels, whose clang does not find the device libraries by itself."""
+        return {
+            **dict.fromkeys(_HOME_VARIABLES, str(home)),
+            "HIP_PLATFORM": "amd",
+            "HIP_CLANG_PATH": str(home / _LLVM / "bin"),
+            "HIP_DEVICE_LIB_PATH": str(home / _LLVM / "amdgcn/bitcode"),
+            "HIPCXX": str(home / _LLVM / "bin/clang++"),
+        }
 
     def library_signs(self) -> dict[str, LibrarySigns]:
         rows = load_table(__package__, "signs")
@@ -74,8 +102,8 @@ print("hip:", hip or version_text("hipconfig").strip())
 
     def why_not_from_conda(self, version: Version | None) -> str:
         return (
-            'ROCm cannot be built with `toolchain = "conda"`, since conda-forge has no HIP '
-            "compiler. Use `debian:` or `image:`, or on Windows `system`."
+            'ROCm cannot be built with `toolchain = "conda"`, since gpuwheel has no set-up for '
+            "conda-forge's HIP. Use `debian:` or `image:`, or on Windows `system`."
         )
 
     def debian_packages(self, libraries: Sequence[str], *, with_lt: bool) -> list[str]:
@@ -93,6 +121,24 @@ print("hip:", hip or version_text("hipconfig").strip())
             return {}
         return {"HIPCXX": f"/usr/bin/clang++{max(clangs).removeprefix('clang')}"}
 
+    def debian_layout(self, usr: Path) -> dict[str, str]:
+        """Give the programs, headers and libraries the places that they have in /opt/rocm.
+
+        CMake's packages and HIP's version file stay out. They work only from Debian's own places,
+        and are found there.
+        """
+        places = {}
+        for pattern in _DEBIAN_FILES:
+            for path in sorted(usr.glob(pattern)):
+                in_usr = path.relative_to(usr)
+                places[f"{in_usr.parts[0]}/{path.name}"] = f"/usr/{in_usr}"
+        for compiler in sorted(usr.glob("bin/clang++-[0-9]*")):
+            version = compiler.name.removeprefix("clang++")
+            for name in ("clang", "clang++"):
+                for place in _CLANG_PLACES:
+                    places[place.format(name)] = f"/usr/bin/{name}{version}"
+        return places
+
     def records_debian_package(self, name: str) -> bool:
         """Record each library's own version, since Debian mixes releases of ROCm."""
         return bool(re.fullmatch(r"hipcc|lib(amdhip64|hip[a-z]+|roc[a-z]+)-dev", name))
@@ -104,6 +150,27 @@ print("hip:", hip or version_text("hipconfig").strip())
             return Path(capture([sdk, "path", "--root"]).strip())
         return super().home_in_wheels(python)
 
+    def use_host_compiler(self, home: Path, sysroot: Path, gcc_directory: Path) -> None:
+        """Give clang a configuration file, which reaches it however a build finds it.
+
+        Left alone it takes the headers of the machine, and gpuwheel's own image has none.
+        """
+        options = [f"--sysroot={sysroot}", f"--gcc-install-dir={gcc_directory}"]
+        clang = home / _LLVM / "bin/clang++"
+        # AMD's wheels link their programs to each other, and clang looks beside its real file.
+        for directory in {clang.parent.resolve(), clang.resolve().parent}:
+            # clang reads this one in addition to a clang++.cfg of AMD's.
+            with (directory / "x86_64-unknown-linux-gnu.cfg").open("a", encoding="utf-8") as file:
+                file.writelines(f"\n{option}\n" for option in options)
+
+    def accepted_msvc(self, version: Version) -> range:
+        """Accept the toolsets whose C++ library HIP's clang can compile.
+
+        From 14.51 on, its <cmath> defines functions that HIP's headers define too. From 14.43 on,
+        it refuses clang 17, which ROCm 5 has.
+        """
+        return range(1920, 1943 if version.major < 6 else 1951)
+
     def windows_install_places(self, version: Version) -> list[str | Path | None]:
         # The installer sets one variable for each version, and one for the latest.
         return [
@@ -114,9 +181,7 @@ print("hip:", hip or version_text("hipconfig").strip())
 
     def windows_variables(self, home: Path, msvc_variables: Mapping[str, str]) -> dict[str, str]:
         """Let HIP's clang compile everything, since CMake refuses it beside cl.exe."""
-        tools = home / "lib/llvm/bin"
-        if not tools.is_dir():
-            tools = home / "bin"
+        tools = _windows_clang_directory(home)
         return {
             **dict.fromkeys(_HOME_VARIABLES, str(home)),
             "CC": str(tools / "clang.exe"),
@@ -125,5 +190,23 @@ print("hip:", hip or version_text("hipconfig").strip())
             "HIP_PLATFORM": "amd",
         }
 
+    def windows_torch_variables(self, home: Path, variables: Mapping[str, str]) -> dict[str, str]:
+        """Use clang-cl, since PyTorch gives the host compiler options in cl.exe's spelling.
+
+        It is named without its directory, because PyTorch does not quote that for Ninja.
+        """
+        tools = _windows_clang_directory(home)
+        return {
+            **dict.fromkeys(("CC", "CXX", "HIPCXX"), "clang-cl"),
+            "HIP_CLANG_PATH": str(tools),
+            "PATH": os.pathsep.join([str(tools), variables["PATH"]]),
+        }
+
     def windows_compiler(self, toolset: str) -> str:
         return f"the HIP SDK's clang, on {toolset}"
+
+
+def _windows_clang_directory(home: Path) -> Path:
+    """Find clang, which AMD's wheels keep apart and the HIP SDK has among its other programs."""
+    in_wheels = home / _LLVM / "bin"
+    return in_wheels if in_wheels.is_dir() else home / "bin"

@@ -41,6 +41,7 @@ HOST_DEBUG_FLAG = re.compile(r"""(?<![\w-])(-g(gdb|dwarf)?-?[1-5]?|--debug)(?![^
 OTHER_HOST_COMPILER = re.compile(r"(clang|nvc\+\+)[\w+.-]*(\s|$)")
 # The variables that hold more of nvcc's flags.
 NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+HIPCC_CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".C")
 
 LINE_MARKER = re.compile(rb'^# \d+ "(.*)"( [12])?[ 34]*$', re.MULTILINE)
 ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]+|[0-7]{1,3}|.)")
@@ -288,6 +289,21 @@ def with_toolkit_headers(compiler: str, arguments: list[str]) -> list[str]:
     return ["-isystem", str(headers), *arguments]
 
 
+def with_language_named(arguments: list[str]) -> list[str]:
+    """Say outright that a source is HIP where hipcc would take it for that by its suffix.
+
+    Workaround for sccache 0.16: it passes the language that clang would take, which is C++ or CUDA.
+    """
+    if any(argument.startswith("-x") for argument in arguments):
+        return arguments
+    suffixes: tuple[str, ...] = (".cu",)
+    if os.environ.get("HIP_COMPILE_CXX_AS_HIP") != "0":
+        suffixes += HIPCC_CXX_SUFFIXES
+    if any(argument.endswith(suffixes) for argument in without_outputs(arguments)):
+        return ["-x", "hip", *arguments]
+    return arguments
+
+
 def main(settings: dict[str, str], compiler: str, arguments: list[str]) -> None:
     """Become sccache. `settings` has the paths of "sccache", "date_header" and the like."""
     directory = Path.cwd()
@@ -295,6 +311,8 @@ def main(settings: dict[str, str], compiler: str, arguments: list[str]) -> None:
         arguments = without_dependency_flags(arguments)
         if "CMakeFiles" not in directory.parts:
             arguments = with_toolkit_headers(compiler, arguments)
+    if Path(compiler).stem == "hipcc":
+        arguments = with_language_named(arguments)
 
     command = [settings["sccache"], compiler, *arguments]
     inputs = CompileInputs()

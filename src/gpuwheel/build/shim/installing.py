@@ -10,6 +10,7 @@ from pathlib import Path
 from gpuwheel import backends
 from gpuwheel.build.compile_cache import launcher_main
 from gpuwheel.build.shim import placing
+from gpuwheel.build.shim.cmake_targets import with_cmake_targets
 from gpuwheel.build.shim.inside import main as shim_main
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.matrix.cell import Cell
@@ -39,6 +40,7 @@ def with_shim(workspace: Workspace, cell: Cell, run_python: placing.RunPython) -
         link_flags = []
     start = _write_package(workspace, cell, link_flags)
     workspace.call_record.touch()
+    workspace = with_cmake_targets(workspace, cell)
     if cell.settings.force_targets:
         workspace = _with_cmake_script(workspace)
 

@@ -129,11 +129,16 @@ def mount_at_usual_home(workspace: Workspace) -> list[Mount]:
     """
     toolchain = workspace.toolchain
     usual_home = toolchain.toolkit.usual_home
-    if not (usual_home and workspace.fixed_paths and toolchain.traits.has_trampoline):
+    if not (usual_home and workspace.fixed_paths):
         return []
     # The toolkit's own links are relative, and would lead nowhere from another place.
     links = workspace.shim_directory / "usual-home"
-    links.mkdir()
-    for path in toolchain.on_disk(toolchain.toolkit_home).iterdir():
-        (links / path.name).symlink_to(toolchain.toolkit_home / path.name)
-    return [Mount(links, usual_home)]
+    layout = toolchain.provider.usual_layout(toolchain)
+    for place, target in layout.items():
+        link = links / place
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if survey_main.COMPILER_NAME.fullmatch(link.name):
+            write_trampoline(link, target)
+        else:
+            link.symlink_to(target)
+    return [Mount(links, usual_home)] if layout else []

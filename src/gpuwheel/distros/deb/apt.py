@@ -6,6 +6,7 @@ The other distros use this too, since Debian stands in for any whose own image c
 import shlex
 from collections.abc import Iterable
 
+from gpuwheel import backends
 from gpuwheel.distros.base import ImageLayer, PackageBuild
 from gpuwheel.matrix.cell import Cell
 
@@ -30,7 +31,18 @@ def apt_layers(build: PackageBuild, tools: Iterable[str]) -> list[ImageLayer]:
     """
     *shared_groups, project_group = build.dependency_groups("deb")
     groups = [_COMPILERS, *shared_groups, [*project_group, *tools]]
-    return [ImageLayer(apt_install(group)) for group in groups]
+    return [*_preferences_layers(build.cell), *(ImageLayer(apt_install(group)) for group in groups)]
+
+
+def _preferences_layers(cell: Cell) -> list[ImageLayer]:
+    """Have apt take the toolkit from a partial suite, such as experimental, as wheels do."""
+    from gpuwheel.toolchains.debian import apt_preferences  # Only a build needs the toolchains.
+
+    patterns = backends.get(cell.backend).toolkit.debian_patterns
+    preferences = apt_preferences(debian_suite(cell), patterns)
+    if not preferences:
+        return []
+    return [ImageLayer(f"printf %s {shlex.quote(preferences)} >/etc/apt/preferences.d/gpuwheel")]
 
 
 def apt_install(packages: Iterable[str]) -> str:

@@ -110,6 +110,13 @@ class ToolchainProvider(ABC):
         """Return a directory of the toolkit to put on PATH before the build tools."""
         return None
 
+    def usual_layout(self, tree: ToolchainTree) -> dict[str, str]:
+        """Map paths under the toolkit's `usual_home` to its files, as a build sees them."""
+        if not tree.request.traits.has_trampoline:
+            return {}
+        names = sorted(path.name for path in tree.on_disk(tree.toolkit_home).iterdir())
+        return {name: str(tree.toolkit_home / name) for name in names}
+
     def search_path(self, tree: ToolchainTree) -> list[str]:
         """Return the directories to put on PATH after the toolchain's Python and build tools."""
         return []

@@ -34,6 +34,9 @@ class DebianProvider(ToolchainProvider):
         )
         return CompilerPackages(sections=(wanted,))
 
+    def usual_layout(self, tree: ToolchainTree) -> dict[str, str]:
+        return tree.toolkit.debian_layout(debian.unpacked_usr(tree.root))
+
     def search_path(self, tree: ToolchainTree) -> list[str]:
         return ["/usr/bin"]
 

@@ -36,6 +36,10 @@ class PipProvider(CondaHostCompilers):
             if not link.exists():
                 link.symlink_to(target)
 
+        gcc_version = tree.locked.conda_versions()[f"gxx_{tree.request.platform}"]
+        gcc_directory = tree.prefix / "lib/gcc" / tree.triple / gcc_version
+        tree.toolkit.use_host_compiler(home, tree.sysroot, gcc_directory)
+
     def windows_toolkit_home(self, tree: ToolchainTree) -> Path:
         return tree.toolkit.home_in_wheels(tree.python)
 
