@@ -1,4 +1,4 @@
-"""Look up, fetch, pin and make the images of a container engine."""
+"""Look up, fetch and make the images of a container engine."""
 
 import contextlib
 import json
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from gpuwheel.core.errors import EngineError, GpuwheelError
+from gpuwheel.core.errors import EngineError
 from gpuwheel.core.process import CommandError, Log, capture
-from gpuwheel.runners.engines import ENGINES, ContainerEngine
+from gpuwheel.runners.engines import ContainerEngine
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -84,11 +84,15 @@ class ImageStore:
         if image:
             return image
         logger.debug("%s does not have the image %s, so it is pulled", self._engine.name, reference)
+        return self.pull(reference, env)
+
+    def pull(self, reference: str, env: Mapping[str, str] | None = None) -> ImageFacts:
+        """Get the image that a reference names today, even if the engine has an older one."""
         capture([self._engine.name, "pull", reference], env=env)
         return self.inspect(reference)
 
     def fetch_pinned(self, reference: str, pin: str, env: Mapping[str, str]) -> ImageFacts:
-        """Get exactly the image that `pin_image` once found under this reference."""
+        """Get exactly the image that a lock has pinned for this reference."""
         if not pin.startswith("@"):
             return self.inspect(pin)  # It was built on this machine, so no registry has it.
         repository = re.sub(r"(:[^/:@]+)?(@.*)?$", "", reference, count=1)
@@ -132,14 +136,3 @@ class ImageStore:
             self._client = DockerClient(url, version="auto")
             self._cleanup.callback(self._client.close)
         return self._client
-
-
-def pin_image(reference: str, env: Mapping[str, str]) -> str:
-    """Return the pin of the image that a reference names today, by whichever engine can get it."""
-    problems = []
-    for engine in ENGINES.values():
-        try:
-            return ImageStore(engine).fetch(reference, env).pin
-        except CommandError as error:
-            problems.append(str(error).splitlines()[-1])
-    raise GpuwheelError(f"cannot get the image {reference}: {'; '.join(problems)}")

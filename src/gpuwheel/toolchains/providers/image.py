@@ -6,12 +6,15 @@ from typing import Annotated
 
 from pydantic import StringConstraints
 
+from gpuwheel import backends
 from gpuwheel.backends.base.toolkit import ToolkitSetup
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.platforms import Arch
 from gpuwheel.core.process import CommandError
-from gpuwheel.runners.images import ImageFacts, ImageStore, pin_image
+from gpuwheel.matrix.cell import Cell
+from gpuwheel.runners.images import ImageFacts, ImageStore
 from gpuwheel.toolchains import image, network
+from gpuwheel.toolchains.image_pins import pin_image
 from gpuwheel.toolchains.model import SectionRequest, ToolchainTraits, ToolchainTree
 from gpuwheel.toolchains.providers.base import CompilerOrder, CompilerPackages, ToolchainProvider
 
@@ -27,7 +30,7 @@ class ImageReference(SectionRequest):
         return [f"image: {self.reference}"]
 
     def resolve(self, arch: Arch) -> str:
-        return pin_image(self.reference, network.environment())
+        return pin_image(self.reference)
 
     def install(self, pins: str, root: Path) -> None:
         """Do nothing: the engine holds the image, and pulls it when a container first needs it."""
@@ -42,6 +45,12 @@ class ImageProvider(ToolchainProvider):
     name = "image"
     traits = ToolchainTraits(has_own_system=True, needs_container=True, has_containerfile=False)
     pins_type = Annotated[str, StringConstraints(pattern=r"^(@?sha256:[0-9a-f]{64})?$")]
+
+    def why_cannot_serve(self, cell: Cell) -> str | None:
+        if cell.toolchain or not cell.toolkit:
+            return None
+        toolkit = backends.get(cell.backend).toolkit
+        return toolkit.why_no_default_toolchain(cell.os, cell.arch, cell.toolkit)
 
     def packages(self, order: CompilerOrder) -> CompilerPackages:
         return CompilerPackages(sections=(ImageReference(order.argument),))
