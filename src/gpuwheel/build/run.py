@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwheel.build import guarding, rules
+from gpuwheel.build import first_steps, guarding, rules
 from gpuwheel.build.budget import Budget
 from gpuwheel.build.cell import attempt_cell, reuse_cell
 from gpuwheel.build.context import BuildOptions, CellBuild
@@ -143,11 +143,14 @@ def build_matrix(
             to_compile = _move_to_engine(to_compile, engine)
             builds |= to_compile
 
+        first_steps.announce_downloads(to_compile.values(), progress)
         if options.guards:
             compiling = [build.cell for build in to_compile.values()]
             guarding.warn_before_compiling(matrix, compiling, wheelhouse, progress)
 
         # Compile the rest, and then one sdist for each project.
+        to_compile = first_steps.smallest_download_first(to_compile)
+        first_steps.install_first_toolchain(to_compile.values())
         results |= _compile_side_by_side(to_compile, options.budget)
         cell_results = [results[cell.id] for cell in cells]
         for result in cell_results:

@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     mode.add_argument(
         "--complete",
         action="store_true",
-        help="pin what loading the wheels needs, and keep the toolchains' pins",
+        help="add what an older lock lacks, and keep the toolchains' pins",
     )
     mode.add_argument(
         "--check",

@@ -39,6 +39,9 @@ class LineProgress:
         self._started_at = time.monotonic()
         self._last_printed_at = self._started_at
 
+    def announce(self, text: str) -> None:
+        self._print(text)
+
     def step(self, subject: str, doing: str) -> None:
         self._print(f"{subject}: {doing}")
 
@@ -83,6 +86,9 @@ class _LiveProgress:
         self._console = console
         self._spinner = Spinner("dots")
         self._activities: dict[str, _Activity] = {}
+
+    def announce(self, text: str) -> None:
+        self._console.print(plain(text))
 
     def step(self, subject: str, doing: str) -> None:
         activity = self._activities.setdefault(subject, _Activity())

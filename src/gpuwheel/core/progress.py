@@ -10,6 +10,9 @@ class Progress(Protocol):
     implementations.
     """
 
+    def announce(self, text: str) -> None:
+        """Say something of the whole run, in whole sentences that stay on the screen."""
+
     def step(self, subject: str, doing: str) -> None:
         """Report that the subject has reached a new step, such as "auditing"."""
 

@@ -6,7 +6,7 @@ only from the environment, and a child can be given one without changing gpuwhee
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +68,24 @@ def newest_files(specs: Sequence[str], platform: str) -> dict[str, str]:
     failure = f"cannot find {', '.join(specs)} on {CHANNEL}"
     files = _ask("newest", failure, specs=specs, **_index_of(platform))
     return {f"{CHANNEL}/{path}": files[path] for path in sorted(files)}
+
+
+def sizes(files: Iterable[str], platform: str) -> dict[str, int]:
+    """Return how many bytes each of these locked files has, by its file name."""
+    names = [file.rpartition("/")[2] for file in files]
+    specs = ["{} =={} {}".format(*split_conda_file(name)) for name in names]
+    known = _ask("sizes", f"cannot ask {CHANNEL} for sizes", specs=specs, **_index_of(platform))
+    unknown = [name for name in names if name not in known]
+    if unknown:
+        raise GpuwheelError(f"{CHANNEL} gives no size for {unknown[0]}")
+    return {name: known[name] for name in names}
+
+
+def not_in_cache(files: Iterable[str]) -> list[str]:
+    """Name those of these locked files that have not been downloaded before."""
+    cache = cache_dir("conda/packages")
+    names = [file.rpartition("/")[2] for file in files]
+    return [name for name in names if not (cache / "-".join(split_conda_file(name))).exists()]
 
 
 def install_files(

@@ -71,6 +71,19 @@ async def newest(*, specs: list[str], channel: str, platform: str, cache: str) -
     return files
 
 
+async def sizes(*, specs: list[str], channel: str, platform: str, cache: str) -> dict[str, int]:
+    """Return the size in bytes of every package that matches one of the specs, by file name."""
+    records_by_subdirectory = await _gateway(cache).query(
+        [rattler.Channel(channel)], _subdirectories(platform), specs, recursive=False
+    )
+    return {
+        record.file_name: record.size
+        for records in records_by_subdirectory
+        for record in records
+        if record.size
+    }
+
+
 async def install(
     *, packages: list[dict[str, str]], platform: str, prefix: str, final_prefix: str, cache: str
 ) -> None:
@@ -122,6 +135,7 @@ _OPERATIONS: dict[str, Callable[..., Coroutine[Any, Any, object]]] = {
     "solve": solve,
     "dependencies": dependencies,
     "newest": newest,
+    "sizes": sizes,
     "install": install,
 }
 

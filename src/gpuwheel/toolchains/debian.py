@@ -23,7 +23,7 @@ from gpuwheel.core.compat import tarfile
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.platforms import Arch
 from gpuwheel.core.process import CommandError, capture
-from gpuwheel.toolchains import debian_archive, network
+from gpuwheel.toolchains import debian_archive, downloads, network
 from gpuwheel.toolchains.debian_archive import PoolFile
 from gpuwheel.toolchains.model import SectionRequest, Sha256
 
@@ -87,6 +87,21 @@ class DebianPackages(SectionRequest):
                     dirs_exist_ok=True,
                     copy_function=_link_or_copy,
                 )
+
+    def sizes(self, pins: DebianPins) -> dict[str, int]:
+        mirror_url = debian_archive.mirror()
+        if not mirror_url:
+            raise GpuwheelError("only a Debian mirror tells the sizes of its packages")
+        files = [PoolFile(path).on_mirror(mirror_url, sha256) for path, sha256 in pins.items()]
+        return downloads.sizes(files, [mirror_url])
+
+    def files_not_in_cache(self, pins: DebianPins) -> list[str]:
+        cache = cache_dir("debian")
+        return [
+            PoolFile(path).file_name
+            for path, sha256 in pins.items()
+            if not (cache / sha256).exists()
+        ]
 
     def facts(self, pins: DebianPins, toolkit: ToolkitSetup) -> dict[str, str]:
         facts = {"debian": self.suite}

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -25,6 +26,7 @@ TIMEOUT_SECONDS = (20, 120)
 """How long to wait for a connection, and then for each piece of the answer."""
 _CHUNK_BYTES = 1 << 16
 _RETRIES = 4
+_MOST_QUESTIONS_AT_ONCE = 8
 # These statuses say that the server is busy, or that one behind it did not answer.
 _PASSING_FAULTS = (429, 500, 502, 503, 504)
 _ABSENT = (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
@@ -75,14 +77,10 @@ def chunks(file: File, mirrors: Sequence[str] = ()) -> Iterator[bytes]:
 
     A transfer that breaks off is taken up where it stopped.
     """
-    # These are slow to import, and most runs download nothing.
-    from urllib.request import url2pathname
+    import requests  # It is slow to import, and most runs download nothing.
 
-    import requests
-
-    url = urlsplit(file.url)
-    if url.scheme == "file":
-        yield Path(url2pathname(url.path)).read_bytes()
+    if path := _local_path(file):
+        yield path.read_bytes()
         return
 
     received = 0
@@ -102,20 +100,38 @@ def chunks(file: File, mirrors: Sequence[str] = ()) -> Iterator[bytes]:
             except requests.RequestException as error:
                 breaks += 1
                 if breaks > _RETRIES:
-                    cause = f"the transfer from {url.hostname} broke off {breaks} times"
+                    cause = f"the transfer broke off {breaks} times"
                     raise DownloadError(file.name, cause) from None
                 logger.debug("%s broke off after %d bytes: %s", file.name, received, error)
 
 
-def size_of(file: File, mirrors: Sequence[str] = ()) -> int | None:
-    """Ask the server how many bytes a file has. None means that it does not tell."""
-    try:
+def sizes(files: Sequence[File], mirrors: Sequence[str] = ()) -> dict[str, int]:
+    """Ask the servers how many bytes each file has, and return that by its name."""
+
+    def size_of(file: File) -> int:
+        if path := _local_path(file):
+            return path.stat().st_size
         with _request("HEAD", file, mirrors, {}) as response:
             length = response.headers.get("Content-Length", "")
-    except DownloadError as error:
-        logger.debug("the size of %s stays unknown: %s", file.name, error.cause)
+        if not length.isdecimal():
+            raise DownloadError(file.name, "the server does not tell its size")
+        return int(length)
+
+    with ThreadPoolExecutor(_MOST_QUESTIONS_AT_ONCE) as pool:
+        return dict(zip([file.name for file in files], pool.map(size_of, files), strict=True))
+
+
+def _local_path(file: File) -> Path | None:
+    """Return the file that a file:// URL names, which must exist."""
+    from urllib.request import url2pathname  # It is slow to import.
+
+    url = urlsplit(file.url)
+    if url.scheme != "file":
         return None
-    return int(length) if length.isdecimal() else None
+    path = Path(url2pathname(url.path))
+    if not path.is_file():
+        raise DownloadError(file.name, f"{path} does not exist", is_absent=True)
+    return path
 
 
 @contextlib.contextmanager

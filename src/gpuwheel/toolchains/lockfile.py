@@ -12,7 +12,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+)
 
 from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError, Location
@@ -47,6 +55,7 @@ class _StoredEntry(BaseModel):
     conda: dict[_CondaFile, Sha256]
     pypi: dict[_PypiFile, Sha256]
     load: _StoredLoad | None = None
+    megabytes: dict[str, int | FiniteFloat] = {}
 
 
 class _StoredLock(BaseModel):
@@ -85,6 +94,7 @@ def read_lock(path: Path) -> list[LockedToolchain]:
             pypi=entry.pypi,
             sections=_read_sections(path, number, entry.model_extra or {}),
             load=LoadPins(**dict(entry.load)) if entry.load else None,
+            megabytes=entry.megabytes,
         )
         for number, entry in enumerate(stored.toolchain)
     ]
@@ -112,6 +122,8 @@ def _table_of(locked: LockedToolchain) -> dict[str, object]:
     # Even an empty table is written, since it tells this entry from one of 0.1.0.
     if locked.load:
         table["load"] = {key: value for key, value in asdict(locked.load).items() if value}
+    if locked.megabytes:
+        table["megabytes"] = locked.megabytes
     return table
 
 

@@ -11,7 +11,7 @@ from gpuwheel.core.cache import cache_dir
 from gpuwheel.core.errors import GpuwheelError, Location
 from gpuwheel.core.files import digest_of, file_lock
 from gpuwheel.matrix.load import Matrix
-from gpuwheel.toolchains import conda, load_pins, pypi
+from gpuwheel.toolchains import conda, load_pins, pypi, sizes
 from gpuwheel.toolchains.lockfile import read_lock, write_lock
 from gpuwheel.toolchains.model import LockedToolchain, ToolchainRequest
 
@@ -143,6 +143,8 @@ class Lock:
             if current.load and other_cells.intersection(current.cells):
                 pins = current.load | pins
             current = replace(current, load=pins)
+        if complete and not current.megabytes:
+            current = replace(current, megabytes=sizes.measure(request, current))
         return current
 
     def _merged(
@@ -201,7 +203,7 @@ def resolve(request: ToolchainRequest, cell_ids: list[str]) -> LockedToolchain:
         indexes=pypi.Indexes(request.indexes, request.torch_index),
     )
     pins = {wanted.section: wanted.resolve(request.arch) for wanted in request.sections}
-    return LockedToolchain(
+    locked = LockedToolchain(
         name=request.name,
         platform=request.platform,
         cells=tuple(cell_ids),
@@ -212,6 +214,7 @@ def resolve(request: ToolchainRequest, cell_ids: list[str]) -> LockedToolchain:
         sections={kind: pins[kind] for kind in registry.TOOLCHAINS if pins.get(kind)},
         load=load_pins.pin(request),
     )
+    return replace(locked, megabytes=sizes.measure(request, locked))
 
 
 def _is_for_another_host(entry: LockedToolchain, request: ToolchainRequest) -> bool:

@@ -110,6 +110,14 @@ class SectionRequest(ABC):
     def facts(self, pins: Any, toolkit: ToolkitSetup) -> dict[str, str]:
         """Return what a build record should say about these pins."""
 
+    def sizes(self, pins: Any) -> dict[str, int]:
+        """Ask how many bytes each pinned file has, and return that by the file's name."""
+        return {}
+
+    def files_not_in_cache(self, pins: Any) -> list[str]:
+        """Name the files that `install` would have to download."""
+        return []
+
 
 @dataclass(frozen=True)
 class LoadRequest:
@@ -280,6 +288,8 @@ class LockedToolchain:
     """The providers' own pins, by provider, in registry order. Empty sections are left out."""
     load: LoadPins | None = None
     """The pins for loading the wheel, which are no part of `digest`. 0.1.0 wrote none."""
+    megabytes: dict[str, float] = field(default_factory=dict, compare=False)
+    """The size of its files, as `sizes` writes them. That is no part of `digest` either."""
 
     def answers(self, request: ToolchainRequest) -> bool:
         """Say whether this entry was resolved for that request.

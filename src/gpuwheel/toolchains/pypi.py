@@ -23,7 +23,7 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import digest_of, write_text
 from gpuwheel.core.process import Command, CommandError, capture
 from gpuwheel.core.text import comma_list
-from gpuwheel.toolchains import network, pytorch_index
+from gpuwheel.toolchains import downloads, network, pytorch_index
 from gpuwheel.toolchains.downloads import File, chunks, download
 from gpuwheel.toolchains.free_threading import interpreter_for
 from gpuwheel.toolchains.index_pages import without_login
@@ -150,6 +150,20 @@ def collect(
     directory.mkdir()
     for file in file_by_pin.values():
         shutil.copyfile(download(file, indexes.with_logins), directory / file.name)
+
+
+def one_file_of_each(locked: Iterable[str]) -> list[str]:
+    """Pick one of each package's locked files, since only one of those that fit is downloaded."""
+    return list({pin_of(name): name for name in sorted(locked)}.values())
+
+
+def sizes(locked: Iterable[str], python: str, platform: str, indexes: Indexes) -> dict[str, int]:
+    """Return how many bytes one locked file of each package has, by its name."""
+    names = one_file_of_each(locked)
+    if not names:
+        return {}
+    files = resolve(map(pin_of, names), python=python, platform=platform, indexes=indexes)
+    return downloads.sizes([file for file in files if file.name in names], indexes.with_logins)
 
 
 def make_environment(
