@@ -61,6 +61,7 @@ Code = Literal[
     "torch-build-wrong",
     "load-failed",
     "not-loaded",
+    "load-simulated",
     "targets-ignored",
     "targets-supplied",
     # recipe

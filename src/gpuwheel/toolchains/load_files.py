@@ -85,7 +85,7 @@ def glibc_directory(glibc: str, toolchain: ToolchainTree) -> Path:
     """Return the directory on this machine's disk with the loader and libraries of a glibc."""
     if glibc == toolchain.request.glibc:
         return toolchain.on_disk(toolchain.sysroot / "lib64")
-    platform = toolchain.request.platform
+    platform = toolchain.request.target_platform
     pins = toolchain.locked.load or LoadPins()
     files = {file: sha for file, sha in pins.conda.items() if split_conda_file(file)[1] == glibc}
     if not files:

@@ -63,8 +63,10 @@ def pin(request: ToolchainRequest) -> LoadPins:
     wanted = request.load
     sysroots = {}
     if wanted.glibcs:
-        specs = [conda.sysroot_spec(request.platform, glibc) for glibc in sorted(wanted.glibcs)]
-        sysroots = conda.newest_files(specs, request.platform)
+        specs = [
+            conda.sysroot_spec(request.target_platform, glibc) for glibc in sorted(wanted.glibcs)
+        ]
+        sysroots = conda.newest_files(specs, request.target_platform)
 
     def resolve(requirements: tuple[str, ...]) -> list[File]:
         try:
