@@ -95,13 +95,9 @@ def test_current_pins_stay_and_unused_ones_go(gpuwheel, ltgemm):
     assert entries(ltgemm) == [entry for entry in before if entry["name"] != "cuda12.8"]
 
 
-def test_cell_that_either_host_can_build_keeps_a_toolchain_for_each(gpuwheel, ltgemm):
+def test_cell_that_either_host_can_build_needs_a_toolchain_for_this_one(gpuwheel, ltgemm):
     lock = ltgemm.with_suffix(".lock")
-    (cross,) = (entry for entry in read_lock(lock) if WINDOWS in entry.cells)
-    native = replace(cross, platform="win-64", request=("conda: python",))
-    write_lock(lock, [*read_lock(lock), native])
-    assert gpuwheel("lock").status == 0
-    assert {cross.platform, "win-64"} == {e.platform for e in read_lock(lock) if WINDOWS in e.cells}
+    cross = next(e for e in read_lock(lock) if WINDOWS in e.cells and e.platform == "linux-64")
     write_lock(lock, [entry for entry in read_lock(lock) if entry != cross])
     assert f"no toolchain for {WINDOWS} on linux-64" in gpuwheel("lock", "--check").err
 

@@ -4,41 +4,33 @@ Visual Studio is a stand-in: its cl copies a DLL that clang-cl has built.
 """
 
 import json
-import shutil
-import subprocess
+import re
 import uuid
-from pathlib import Path
+import zipfile
 
 import pytest
+from visual_studio import WINDOWS_SDK, dos, write_batch
 
-from gpuwheel.matrix.load import load_matrix
-from gpuwheel.smoke.places.wine import PYTHON, wine_python
-from gpuwheel.toolchains import conda
-from gpuwheel.toolchains.cells import read_toolchains
-from gpuwheel.toolchains.lockfile import read_lock
-from helpers import ROOT, WINDOWS, Result, member, run
+from gpuwheel.smoke.places.wine import PYTHON
+from helpers import member
 
 pytestmark = pytest.mark.system
 
-# Programs in Rust need this function, which Wine 8 lacks.
-RANDOM = """
-__declspec(dllimport) unsigned char SystemFunction036(void *, unsigned long);
-__declspec(dllexport) int ProcessPrng(void *to, unsigned long long bytes) {
-  return SystemFunction036(to, (unsigned long)bytes);
-}
-"""
-VCVARS = """
-for /f "tokens=3 delims== " %%v in ("%*") do set VCToolsVersion=%%v
-set "PATH=%~dp0..\\..\\Tools\\MSVC\\%VCToolsVersion%\\bin\\Hostx64\\x64;%PATH%"
+RUNTIME = '__declspec(dllexport) const char *runtime(void) {{ return "runtime {}"; }}'
+ANSWER = """
+__declspec(dllimport) const char *runtime(void);
+__declspec(dllexport) const char *answer(void) { return runtime(); }
 """
 SETUP = """
-import os, shutil, subprocess, setuptools
+import os, shutil, subprocess, sys, setuptools
+import docopt
 
 class Binary(setuptools.Distribution):
     def has_ext_modules(self):
         return True
 
 print("Seen:", *(os.environ.get(name) for name in ("VCTOOLSVERSION", "UPLOAD_TOKEN", "HIP_PATH")))
+print("Paths:", os.getcwd(), sys.prefix, docopt.__file__, os.environ.get("VIRTUAL_ENV") or "-")
 subprocess.run([shutil.which("cl"), "answer\\\\answer.dll"], check=True)
 setuptools.setup(
     name="answer", version="1", packages=["answer"], package_data={"": ["*"]}, distclass=Binary
@@ -46,81 +38,28 @@ setuptools.setup(
 """
 
 
-def dos(path):
-    """Return a path of this machine as Wine's programs see it."""
-    return "Z:" + str(path).replace("/", "\\")
-
-
-def write_batch(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"@echo off\n{text}\n", newline="\r\n")
-
-
 @pytest.fixture(scope="module")
-def dll(sound):
-    """Give a function that compiles C source into a DLL, with the cross toolchain."""
-    matrix = load_matrix(sound / "matrix/release.toml")
-    tools = read_toolchains(matrix, matrix.select([WINDOWS])).toolchains[WINDOWS]
-    tools.install(None, print)
-
-    def build(path, source):
-        path.with_suffix(".c").write_text(source)
-        libraries = tools.root.glob("debian/usr/lib/*/wine/x86_64-windows/libadvapi32.a")
-        clang = [
-            "clang-cl",
-            "--no-default-config",
-            "--target=x86_64-pc-windows-msvc",
-            "/GS-",
-            "/Zl",
-        ]
-        options = {"cwd": path.parent, "env": tools.variables()}
-        run(*clang, "/W4", "/WX", "/c", f"{path.stem}.c", **options)
-        run("lld-link", "/dll", "/noentry", f"{path.stem}.obj", *libraries, **options)
-
-    return build
-
-
-@pytest.fixture(scope="module")
-def on_windows(dll, windows_packages, tmp_path_factory):
+def on_windows(windows_host, dll):
     """Give a function that runs gpuwheel under Wine, beside stand-ins for MSVC and the HIP SDK."""
-    site = windows_packages(ROOT)
-    home = tmp_path_factory.mktemp("host")
-    studio = home / "Visual Studio"
-    dll(home / "answer.dll", "__declspec(dllexport) int answer(void) { return 42; }")
-    dll(home / "bcryptprimitives.dll", RANDOM)
-    write_batch(home / "vswhere.bat", f"echo {json.dumps([{'installationPath': dos(studio)}])}")
-    write_batch(studio / "VC/Auxiliary/Build/vcvarsall.bat", VCVARS)
-    for version in ("14.29.30133", "14.44.35207", "14.50.35717"):
-        cl = studio / f"VC/Tools/MSVC/{version}/bin/Hostx64/x64/cl.bat"
-        write_batch(cl, f'copy /y "{dos(home / "answer.dll")}" %1')
-        # cibuildwheel calls `where`, and Wine's prints nothing.
-        write_batch(cl.with_name("where.bat"), "echo %VIRTUAL_ENV%\\Scripts\\%1.exe")
-    (home / "hip/include/hip").mkdir(parents=True)
-    (home / "hip/include/hip/hip_version.h").write_text(
+    host = windows_host()
+    studio = host.installer.install("18")
+    studio.add_windows_sdk()
+    for version in ("14.29.30133", "14.44.35112", "14.51.36231"):
+        runtime = studio.add_runtime(version) / "msvcp140.dll"
+        dll(runtime, RUNTIME.format(version))
+    answer = host.home / "answer.dll"
+    dll(answer, ANSWER, runtime.with_suffix(".lib"))
+    for version in ("14.29.30133", "14.44.35207", "14.50.35717", "14.51.36231"):
+        write_batch(studio.add_toolset(version) / "cl.bat", f'copy /y "{dos(answer)}" %1')
+    host.installer.install("Without SDK").add_toolset("14.38.33130")
+
+    headers = host.home / "hip/include/hip"
+    headers.mkdir(parents=True)
+    (headers / "hip_version.h").write_text(
         "#define HIP_VERSION_MAJOR 6\n#define HIP_VERSION_MINOR 4\n#define HIP_VERSION_PATCH 1\n"
     )
-    with wine_python() as (python, env):
-        run(*python, "-V", env=env, input="")
-        system = Path(env["WINEPREFIX"], "drive_c/windows/system32/bcryptprimitives.dll")
-    if not system.exists():
-        shutil.copy(home / system.name, system)
-
-    def start(directory, *args):
-        # Wine fails the check for revoked certificates, so conda's files are fetched from here.
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("GPUWHEEL_CACHE", str(home / "cache"))
-            for locked in read_lock(directory / "gpuwheel.lock"):
-                conda.install(locked, home / "fetched", home / "fetched")
-        with wine_python() as (python, env):
-            env |= {"PYTHONPATH": dos(site), "WINEPATH": dos(home), "UPLOAD_TOKEN": "hunter2"}
-            env |= {"GPUWHEEL_CACHE": dos(home / "cache"), "HIP_PATH": dos(home / "hip")}
-            command = [*python, "-m", "gpuwheel", *args, "--json"]
-            done = subprocess.run(
-                command, cwd=directory, env=env, input="", capture_output=True, text=True
-            )
-        return Result(done.returncode, done.stdout, done.stderr)
-
-    return start
+    host.variables |= {"UPLOAD_TOKEN": "hunter2", "HIP_PATH": dos(host.home / "hip")}
+    return host.gpuwheel
 
 
 @pytest.fixture
@@ -129,6 +68,11 @@ def project(tmp_path, write_matrix):
     (tmp_path / "answer").mkdir()
     (tmp_path / "answer/__init__.py").write_text(f"# {uuid.uuid4()}\n")
     (tmp_path / "setup.py").write_text(SETUP)
+    # This release of docopt is only an sdist, as AMD's package `rocm` is.
+    (tmp_path / "pyproject.toml").write_text(
+        '[build-system]\nrequires = ["setuptools", "docopt==0.6.2"]\n'
+        'build-backend = "setuptools.build_meta"\n'
+    )
     return lambda keys: (
         write_matrix(f'[[build]]\nos = "windows"\npython = "{PYTHON}"\n{keys}').parent
     )
@@ -149,16 +93,30 @@ def test_builds_with_the_toolset_that_the_cell_names(gpuwheel, on_windows, proje
     assert result.status == 0, result.text
     assert result.json["engine"] == {"auto": "cibuildwheel"}.get(engine, engine)
     (wheel,) = directory.glob("wheelhouse/*/answer-1+cpu-cp311-cp311-win_amd64.whl")
-    assert json.loads(member(wheel, "gpuwheel.json"))["toolchain"]["compiler"] == "msvc 14.44.35207"
-    assert (member(wheel, "made.txt").strip(), member(wheel, ".dll")[:2]) == (b"made", b"MZ")
+    recorded = json.loads(member(wheel, "gpuwheel.json"))["toolchain"]
+    assert (recorded["compiler"], recorded["windows-sdk"]) == ("msvc 14.44.35207", WINDOWS_SDK)
+    assert (member(wheel, "made.txt").strip(), member(wheel, "answer.dll")[:2]) == (b"made", b"MZ")
+    # conda's Python brings a real msvcp140.dll, which comes first on PATH.
+    with zipfile.ZipFile(wheel) as archive:
+        (bundled,) = (name for name in archive.namelist() if name.startswith("answer.libs/msvcp"))
+    assert b"runtime 14.44.35112" in member(wheel, bundled)
+    assert recorded["msvc-runtime"] == "14.44.35112"
     log = (wheel.parent / "build.log").read_text()
     assert "Seen: 14.44.35207 None None" in log
-    assert "delvewheel" in log
+    toolchain = r"\S+\\toolchains\\\w+\\venv"
+    assert re.search(rf"Paths: \S+\\work\\\w{{4}}\\project ({toolchain}) \1\S+ -", log), log
 
 
 def test_missing_toolset_is_named_with_those_that_are_there(on_windows, project):
     result = on_windows(project('cpu = true\ncompiler = "msvc 14.39"'), "build", "--only=*")
-    assert "14.39; vswhere finds 14.29.30133, 14.44.35207" in result.message("not-buildable")
+    assert "14.39; vswhere finds 14.29.30133, 14.38.33130" in result.message("not-buildable")
+
+
+def test_visual_studio_without_a_windows_sdk_is_refused(gpuwheel, on_windows, project):
+    directory = project('cpu = true\ncompiler = "msvc 14.38"')
+    assert gpuwheel("lock", "-m", directory / "gpuwheel.toml").status == 0
+    (cell,) = on_windows(directory, "build").cells.values()
+    assert "finds no Windows SDK for msvc 14.38.33130" in cell["reason"]
 
 
 def test_rocm_takes_the_installed_hip_sdk_if_it_is_the_cells(gpuwheel, on_windows, project):

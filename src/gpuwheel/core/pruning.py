@@ -44,6 +44,7 @@ _PATTERNS_BY_KIND = {
         f"payloads/{_HASH}",
         f"trampolines/{_HASH}",
         f"work/{_HASH}",
+        "work/" + "[0-9a-f]" * 4,  # The short name that a Windows host uses.
     ],
 }
 

@@ -105,12 +105,7 @@ def lacks(accepted: range) -> str | None:
 
 def windows_sdk(toolset: Toolset) -> str:
     """Return the version of the Windows SDK that the toolset's developer prompt has chosen."""
-    # Where there is no SDK, vcvarsall.bat succeeds, and leaves only the backslash of this value.
-    version = variables(toolset).get("WINDOWSSDKVERSION", "").rstrip("\\")
-    if not version:
-        tip = "Add one in the Visual Studio Installer."
-        raise GpuwheelError(f"vcvarsall.bat finds no Windows SDK for {toolset}", tip=tip)
-    return version
+    return variables(toolset)["WINDOWSSDKVERSION"].rstrip("\\")
 
 
 @functools.cache
@@ -132,6 +127,10 @@ def variables(toolset: Toolset) -> dict[str, str]:
     actual = environment.get("VCTOOLSVERSION")
     if actual != str(toolset.version):
         raise GpuwheelError(f"vcvarsall.bat set up the toolset {actual}, not {toolset.version}")
+    # Where there is no SDK, vcvarsall.bat succeeds, and leaves only the backslash of this value.
+    if not environment.get("WINDOWSSDKVERSION", "").rstrip("\\"):
+        tip = "Add one in the Visual Studio Installer."
+        raise GpuwheelError(f"vcvarsall.bat finds no Windows SDK for {toolset}", tip=tip)
     return {name: value for name, value in environment.items() if name not in script_inputs}
 
 

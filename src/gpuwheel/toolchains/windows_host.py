@@ -3,10 +3,12 @@
 `windows_cross` is the other way to a Windows wheel, from a Linux host.
 """
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
 
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.process import Command
 from gpuwheel.toolchains import msvc, pypi
 from gpuwheel.toolchains.model import ToolchainTree
@@ -20,7 +22,10 @@ BUILD_TOOLS = ("cmake", "ninja", *_CIBUILDWHEEL_TOOLS)
 def facts(tree: ToolchainTree) -> dict[str, str]:
     """Name what the build takes from Visual Studio, which no lock can pin, for the build record."""
     toolset = msvc.require(tree.request.msvc)
-    named = {"compiler": compiler_of(tree), "windows-sdk": msvc.windows_sdk(toolset)}
+    named = {"compiler": tree.toolkit.windows_compiler(str(toolset))}
+    # A run asks this of all its cells at once. `variables` raises the same error, for one cell.
+    with contextlib.suppress(GpuwheelError):
+        named["windows-sdk"] = msvc.windows_sdk(toolset)
     runtime = toolset.runtime()
     if runtime:
         named["msvc-runtime"] = runtime.name
@@ -40,11 +45,6 @@ def collect_cibuildwheel_tools(tree: ToolchainTree, indexes: pypi.Indexes) -> No
     )
     tools = {file.name: locked[file.name] for file in files if file.name in locked}
     pypi.collect(tree.wheels, tools, request.python, request.pypi_platform, indexes)
-
-
-def compiler_of(tree: ToolchainTree) -> str:
-    """Name the compiler that this host will use, for the build record."""
-    return tree.toolkit.windows_compiler(str(msvc.require(tree.request.msvc)))
 
 
 def variables(tree: ToolchainTree, provider: ToolchainProvider) -> dict[str, str]:
