@@ -1,12 +1,28 @@
 """Stand-ins for Visual Studio: its directories, vswhere and vcvarsall.bat."""
 
+import io
 import json
 import shutil
 import sys
+import zipfile
+from importlib import resources
 from pathlib import Path
 
 STAND_INS = Path(__file__).parent / "windows/stand_ins"
 WINDOWS_SDK = "10.0.26100.0"
+# What CUDA's own headers need of the C++ library.
+_CXX_HEADERS = {
+    "cmath": """#include <math.h>
+namespace std {
+template <bool, class T> using enable_if_t = T;
+template <class> constexpr bool is_arithmetic_v = true;
+template <class, class> using _Common_float_type_t = double;
+}""",
+    "cstdarg": "#include <stdarg.h>",
+    "cstdlib": "#include <stdlib.h>",
+    "new": "",
+    "utility": "",
+}
 
 
 def dos(path):
@@ -91,3 +107,36 @@ class VisualStudio:
         sdk = self.path / f"Windows Kits/10/Include/{WINDOWS_SDK}"
         sdk.mkdir(parents=True)
         return sdk
+
+
+def add_compilers(programs, *, python, zig, cross_root):
+    """Give a toolset programs that really compile C, and that preprocess for nvcc.
+
+    Its headers and import libraries are Wine's, from the cross toolchain at `cross_root`.
+    """
+    (programs / "cl.bat").unlink()
+    script = io.BytesIO()
+    with zipfile.ZipFile(script, "w") as archive:
+        archive.write(STAND_INS / "msvc_tools.py", "__main__.py")
+    launcher = resources.files("distlib").joinpath("t64.exe").read_bytes()
+    for name in ("cl", "link", "rc", "mt"):
+        shebang = f'#!"{dos(python)}" -I -S\n'.encode()
+        (programs / f"{name}.exe").write_bytes(launcher + shebang + script.getvalue())
+
+    libraries = [cross_root / "startup.obj"]
+    for name in ("kernel32", "ucrtbase", "ntdll"):
+        libraries += cross_root.glob(f"debian/usr/lib/*/wine/x86_64-windows/lib{name}.a")
+    settings = {"zig": dos(zig), "libraries": [dos(path) for path in libraries]}
+    (programs / "settings.json").write_text(json.dumps(settings))
+
+    include = programs.parents[2] / "include"
+    (c_headers,) = cross_root.glob("debian/usr/include/**/msvcrt")
+    for headers in (c_headers.with_name("windows"), c_headers):
+        shutil.copytree(headers, include, copy_function=_link_over, dirs_exist_ok=True)
+    for name, text in _CXX_HEADERS.items():
+        (include / name).write_text(f"#pragma once\n{text}\n")
+
+
+def _link_over(source, target):
+    Path(target).unlink(missing_ok=True)
+    Path(target).symlink_to(source)

@@ -17,6 +17,8 @@ CLANG = ["--driver-mode=cl", "--target=x86_64-pc-windows-msvc", "-fms-compatibil
 CLANG += ["-U__clang__", "-Wno-unused-command-line-argument", "-Werror=unknown-argument"]
 # Wine's headers have no start-up code, which these checks would need.
 CLANG_LAST = ["/GS-", "/Zl", "/D_UCRT"]
+# CUDA's headers expect these of Microsoft's.
+CLANG_LAST += ["/D_CRTIMP=", "/D__CRTDECL=__cdecl"]
 # These are the nearest to cl.exe's C4244, C4267 and C5287, which /W3 includes.
 WARNINGS = ["-Wshorten-64-to-32", "-Wfloat-conversion", "-Wimplicit-float-conversion", "-Wvla"]
 WARNINGS += ["-Wenum-conversion", "-Wenum-compare", "-Wgnu", "-Wsign-compare"]
