@@ -47,21 +47,22 @@ class LockReport:
     """An error for each cell whose toolchain could not be resolved."""
 
 
-def requests_for(matrix: Matrix, cells: Iterable[Cell]) -> dict[str, ToolchainRequest]:
-    """Return the request of each cell, by its id, leaving out those that no host could build."""
-    cells = list(cells)
+def requests_for(
+    matrix: Matrix, cells: Iterable[Cell], *, may_lock: bool = False
+) -> dict[str, ToolchainRequest]:
+    """Return the request of each cell, by its id, leaving out those that no host could build.
+
+    An Arm cell that is locked only for another kind of host gets that host's request, unless the
+    caller `may_lock` what is missing.
+    """
+    cells = [cell for cell in cells if not why_no_toolchain(cell)]
     lock = _entries_that_decide(matrix, cells)
     requests = {}
-    loads: defaultdict[ToolchainRequest, LoadRequest] = defaultdict(LoadRequest)
     for cell in cells:
-        if why_no_toolchain(cell):
-            continue
-        project = matrix.project_dir(cell)
-        request = other_hosts.request_here(cell, read_metadata(project), lock)
-        requests[cell.id] = request
-        # Cells that share a toolchain share its entry, which must serve the load of each.
-        loads[request] |= load_pins.request_for_loading(cell, request, project)
-    return {cell_id: replace(request, load=loads[request]) for cell_id, request in requests.items()}
+        entries = [] if may_lock and cell.os == "linux" else lock
+        project = read_metadata(matrix.project_dir(cell))
+        requests[cell.id] = other_hosts.request_here(cell, project, entries)
+    return _with_loads(matrix, cells, requests)
 
 
 def requests_elsewhere(matrix: Matrix, cells: Sequence[Cell]) -> dict[str, ToolchainRequest]:
@@ -74,12 +75,24 @@ def requests_elsewhere(matrix: Matrix, cells: Sequence[Cell]) -> dict[str, Toolc
         request = other_hosts.request_elsewhere(cell, read_metadata(matrix.project_dir(cell)), lock)
         if request:
             requests[cell.id] = request
-    return requests
+    return _with_loads(matrix, cells, requests)
+
+
+def _with_loads(
+    matrix: Matrix, cells: Sequence[Cell], requests: dict[str, ToolchainRequest]
+) -> dict[str, ToolchainRequest]:
+    """Add what loading needs. Cells that share a toolchain share its entry, which serves each."""
+    loads: defaultdict[ToolchainRequest, LoadRequest] = defaultdict(LoadRequest)
+    for cell in cells:
+        if request := requests.get(cell.id):
+            loads[request] |= load_pins.request_for_loading(cell, request, matrix.project_dir(cell))
+    return {cell_id: replace(request, load=loads[request]) for cell_id, request in requests.items()}
 
 
 def _entries_that_decide(matrix: Matrix, cells: Sequence[Cell]) -> list[LockedToolchain]:
-    """Read the lock if a request can depend on it, as only that of a Windows host does."""
-    return read_lock(matrix.lock_path) if any(cell.os == "windows" for cell in cells) else []
+    """Read the lock if a request can depend on it, as only those for Windows and Arm do."""
+    depends = any(cell.os == "windows" or cell.arch == "aarch64" for cell in cells)
+    return read_lock(matrix.lock_path) if depends else []
 
 
 def toolchain_for(

@@ -9,7 +9,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import tomli_w
 from pydantic import (
@@ -17,30 +17,23 @@ from pydantic import (
     ConfigDict,
     Field,
     FiniteFloat,
-    StringConstraints,
     TypeAdapter,
     ValidationError,
 )
 
-from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.files import read_text, write_text
-from gpuwheel.toolchains import providers
-from gpuwheel.toolchains.model import LoadPins, LockedToolchain, Sha256
+from gpuwheel.toolchains import lock_sections
+from gpuwheel.toolchains.model import CondaFile, LoadPins, LockedToolchain, PypiFile, Sha256
 
 SCHEMA = 1
 _HEADER = "# Written by `gpuwheel lock`. Commit it, and do not edit it.\n"
 
-_CondaFile = Annotated[
-    str, StringConstraints(pattern=r"^[\w-]+/[\w-]+/[\w.+-]+-[\w.+!]+-[\w.+]+\.(conda|tar\.bz2)$")
-]
-_PypiFile = Annotated[str, StringConstraints(pattern=r"^\w[\w.+!-]+\.(whl|tar\.gz|zip)$")]
-
 
 class _StoredLoad(BaseModel):
     request: tuple[str, ...] = ()
-    conda: dict[_CondaFile, Sha256] = {}
-    pypi: dict[_PypiFile, Sha256] = {}
+    conda: dict[CondaFile, Sha256] = {}
+    pypi: dict[PypiFile, Sha256] = {}
 
 
 class _StoredEntry(BaseModel):
@@ -52,8 +45,8 @@ class _StoredEntry(BaseModel):
     platform: str
     cells: tuple[str, ...]
     request: tuple[str, ...]
-    conda: dict[_CondaFile, Sha256]
-    pypi: dict[_PypiFile, Sha256]
+    conda: dict[CondaFile, Sha256]
+    pypi: dict[PypiFile, Sha256]
     load: _StoredLoad | None = None
     megabytes: dict[str, int | FiniteFloat] = {}
 
@@ -130,7 +123,7 @@ def _table_of(locked: LockedToolchain) -> dict[str, object]:
 def _read_sections(path: Path, number: int, extra_keys: Mapping[str, Any]) -> dict[str, Any]:
     """Check the providers' sections of one entry, each against its provider's own type."""
     sections = {}
-    for kind in registry.TOOLCHAINS:
+    for kind in lock_sections.names():
         if kind not in extra_keys:
             continue
         try:
@@ -144,7 +137,7 @@ def _read_sections(path: Path, number: int, extra_keys: Mapping[str, Any]) -> di
 
 @functools.cache
 def _section_reader(kind: str) -> TypeAdapter[Any]:
-    return TypeAdapter(providers.get(kind).pins_type)
+    return TypeAdapter(lock_sections.pins_type(kind))
 
 
 def _first_problem(error: ValidationError, *outer_keys: str | int) -> str:

@@ -6,12 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from gpuwheel.core import registry
 from gpuwheel.core.cache import cache_dir
 from gpuwheel.core.errors import GpuwheelError, Location
 from gpuwheel.core.files import digest_of, file_lock
 from gpuwheel.matrix.load import Matrix
-from gpuwheel.toolchains import conda, load_pins, pypi, sizes
+from gpuwheel.toolchains import conda, load_pins, lock_sections, pypi, sizes
 from gpuwheel.toolchains.lockfile import read_lock, write_lock
 from gpuwheel.toolchains.model import LockedToolchain, ToolchainRequest
 
@@ -211,7 +210,7 @@ def resolve(request: ToolchainRequest, cell_ids: list[str]) -> LockedToolchain:
         conda=conda.resolve(request),
         pypi={file.name: file.sha256 for file in python_files},
         # The entry's digest depends on the order, which must be the one that reading gives.
-        sections={kind: pins[kind] for kind in registry.TOOLCHAINS if pins.get(kind)},
+        sections={kind: pins[kind] for kind in lock_sections.names() if pins.get(kind)},
         load=load_pins.pin(request),
     )
     return replace(locked, megabytes=sizes.measure(request, locked))

@@ -2,6 +2,7 @@
 
 A Windows cell that allows a cross build has one toolchain for Linux and another for Windows. A
 Linux host locks both, so that `--locked` holds on a Windows runner that has never locked anything.
+A cell for Linux on Arm has two as well, between which `arm_hosts` chooses.
 """
 
 from collections.abc import Sequence
@@ -10,14 +11,17 @@ from dataclasses import replace
 from gpuwheel import backends
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.project.metadata import BuildMetadata
+from gpuwheel.toolchains import arm_hosts
 from gpuwheel.toolchains.model import LockedToolchain, ToolchainRequest
-from gpuwheel.toolchains.request import request_for
+from gpuwheel.toolchains.request import can_cross_build_for_arm, request_for
 
 
 def request_here(
     cell: Cell, project: BuildMetadata, lock: Sequence[LockedToolchain]
 ) -> ToolchainRequest:
     """Return what a cell needs on this host."""
+    if can_cross_build_for_arm(cell):
+        return arm_hosts.requests_by_preference(cell, project, lock)[0]
     request = request_for(cell, project)
     if request.either_host and request.on_windows_host:
         return _request_on_windows(cell, project, lock)
@@ -28,6 +32,8 @@ def request_elsewhere(
     cell: Cell, project: BuildMetadata, lock: Sequence[LockedToolchain]
 ) -> ToolchainRequest | None:
     """Return what a cell needs on the other kind of host, if this host can lock that."""
+    if can_cross_build_for_arm(cell):
+        return arm_hosts.requests_by_preference(cell, project, lock)[1]
     if request_for(cell, project).windows_cross:
         return _request_on_windows(cell, project, lock)
     return None

@@ -132,6 +132,25 @@ class ToolkitSetup:
         """Pick what a build record should say from the versions of the locked conda packages."""
         return {}
 
+    # For the toolchain "conda", when it builds for another processor.
+
+    driver_stubs: Mapping[str, int] = {}
+    """What every function of each stub of a driver library returns, by the stub's file name."""
+
+    def why_not_cross(
+        self, version: Version, libraries: Sequence[str], conda_specs: Sequence[str]
+    ) -> str | None:
+        """Explain, in a sentence, why the target's part of the toolkit cannot be had."""
+        return "This toolkit cannot cross-build."
+
+    def cross_wheels(self, version: Version, libraries: Sequence[str]) -> dict[str, str]:
+        """Require the vendor's wheel of each library that differs by processor, by its name."""
+        return {}
+
+    def cross_links(self, host: Arch, target: Arch) -> dict[str, str]:
+        """Map what the target shares with the host to its place. Both are in conda's prefix."""
+        return {}
+
     # For the toolchain "debian".
 
     debian_patterns: tuple[str, ...] = ()

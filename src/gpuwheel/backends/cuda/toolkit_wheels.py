@@ -9,7 +9,7 @@ from gpuwheel.core.versions import Version
 _FIRST_MAJOR_WITH_NVCC = 13
 # crt and nvvm must be named. Early wheels of nvcc take any version of them, even a far newer one.
 _COMPILER_EXTRAS = ("cccl", "crt", "cudart", "nvcc", "nvvm")
-_EXTRAS_BY_LIBRARY = {
+EXTRAS_BY_LIBRARY = {
     "runtime": "cudart",
     "blas": "cublas",
     "cub": "cccl",
@@ -37,9 +37,9 @@ def windows_requirements(version: Version, libraries: Sequence[str]) -> list[str
     is_known = version.release in tables.releases()
     if version.major < _FIRST_MAJOR_WITH_NVCC or not is_known:
         return []
-    if not set(libraries) <= set(_EXTRAS_BY_LIBRARY):
+    if not set(libraries) <= set(EXTRAS_BY_LIBRARY):
         return []
-    extras = {*_COMPILER_EXTRAS, *(_EXTRAS_BY_LIBRARY[name] for name in libraries)}
+    extras = {*_COMPILER_EXTRAS, *(EXTRAS_BY_LIBRARY[name] for name in libraries)}
     toolkit = f"cuda-toolkit[{','.join(sorted(extras))}]"
     # 13.0.1 is a release of the toolkit, and 13.0.88 the version of that release's nvcc.
     if len(version) > 2 and version[2] >= 10:
