@@ -103,7 +103,13 @@ def test_hip_is_shared_too(gpuwheel, compiles, write_matrix, duo):
     replace_in(duo / "fill.cu", "= 1;", "= 2;")
     edited = compiles("docker")[0][cell]
     assert edited["compiled"] == 1
-    assert member(edited["wheel"], ".so") != library
+    edited_library = member(edited["wheel"], ".so")
+    assert edited_library != library
+
+    # The sandbox gives Debian's compilers the paths that they have in a container.
+    in_sandbox = compiles("local")[0][cell]
+    assert (in_sandbox["status"], in_sandbox["compiled"]) == ("built", 0)
+    assert member(in_sandbox["wheel"], ".so") == edited_library
 
 
 @pytest.mark.long
