@@ -30,6 +30,7 @@ nav:
           - reference/cache.md
           - reference/network.md
           - reference/pytorch.md
+          - reference/arm.md
           - reference/windows.md
           - reference/bundles.md
           - reference/archives.md

@@ -45,6 +45,12 @@ def remedy(tiny, write_matrix, build, fake_compiler):
         ("ModuleNotFoundError: No module named 'torch'", "`torch = "),
         ("/bin/sh: line 1: cargo: command not found", '"rust", to `conda`'),
         (f"FileNotFoundError: [Errno 2] {NO_FILE}: 'nvidia-smi'", "asks this machine for its GPU"),
+        (
+            "aarch64-conda-linux-gnu-g++: error: unrecognized command-line option '-mavx2'",
+            "-mavx2 is an option for x86_64",
+        ),
+        ("cc1: error: unknown value 'native' for '-march'", "cannot tune for this machine"),
+        ("OSError: [Errno 8] Exec format error: './probe'", "on an Arm host"),
         ("nvcc fatal   : Unsupported gpu architecture 'compute_50'", "`force-targets = true`"),
         ('a.cu(26): error: identifier "uint16_t" is undefined', '`compiler = "gcc 12"`'),
         (

@@ -106,6 +106,7 @@ def _link_within_tree(tree: Path, workspace: Workspace, cell: Cell) -> None:
     """Do for the tree what auditwheel does for a wheel."""
     toolchain = workspace.toolchain
     tools = toolchain.on_disk(toolchain.prefix)
+    libraries = toolchain.on_disk(toolchain.target_prefix / "lib")
     binaries = _real_binaries(tree)
     pending = list(binaries)
     while pending:
@@ -113,14 +114,14 @@ def _link_within_tree(tree: Path, workspace: Workspace, cell: Cell) -> None:
         for name in binaries[binary].needed:
             if _directory_with(name, tree) or not _must_be_bundled(name, cell):
                 continue
-            if not (tools / "lib" / name).exists():
+            if not (libraries / name).exists():
                 raise GpuwheelError(
                     f"{binary.relative_to(tree)} needs {name}, which the project does not install",
                     tip="Install it too, or leave it to users by `exclude` under [wheel].",
                 )
             logger.debug("bundling %s, which %s needs", name, binary.name)
             (tree / "lib").mkdir(exist_ok=True)
-            pending.append(Path(shutil.copyfile(tools / "lib" / name, tree / "lib" / name)))
+            pending.append(Path(shutil.copyfile(libraries / name, tree / "lib" / name)))
             binaries = _real_binaries(tree)
 
     for path, links in binaries.items():

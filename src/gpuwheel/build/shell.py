@@ -77,7 +77,7 @@ def _prepare(
     cleanup: contextlib.ExitStack,
 ) -> CellBuild:
     """Lock the cell's toolchain and copy its project, without touching the wheelhouse."""
-    requests = requests_for(matrix, [cell])
+    requests = requests_for(matrix, [cell], may_lock=not options.locked)
     lock = Lock(matrix)
     lock.check(requests, complete=options.locked)
     preparer = CellPreparer(

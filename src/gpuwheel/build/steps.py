@@ -89,7 +89,9 @@ def open_workspace(
         yield replace(
             workspace,
             variables=build_variables(build.cell, build.toolchain, jobs, build_tree),
-            config_settings=config_settings(build.cell, back_end, jobs, build_tree),
+            config_settings=config_settings(
+                build.cell, build.toolchain, back_end, jobs, build_tree
+            ),
         )
 
 

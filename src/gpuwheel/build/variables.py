@@ -15,6 +15,7 @@ from gpuwheel import backends
 from gpuwheel.backends.dialects import Dialects
 from gpuwheel.core.reproducible import source_date_epoch
 from gpuwheel.matrix.cell import Cell
+from gpuwheel.toolchains.linux_cross.layout import meson_cross_file
 from gpuwheel.toolchains.toolchain import Toolchain
 
 # The matrix's `env` adds to these variables, with this separator, rather than replace them. A
@@ -63,9 +64,9 @@ def build_variables(
     }
     if cell.settings.conda:
         # CMake looks there by itself only if it is conda's own, and not one of PyPI's.
-        prefix = (
-            toolchain.prefix / "Library" if toolchain.request.on_windows_host else toolchain.prefix
-        )
+        prefix = toolchain.target_prefix
+        if toolchain.request.on_windows_host:
+            prefix /= "Library"
         prefixes = [variables.get("CMAKE_PREFIX_PATH"), str(prefix)]
         variables["CMAKE_PREFIX_PATH"] = os.pathsep.join(filter(None, prefixes))
     for name, value in cell.settings.env.items():
@@ -76,7 +77,9 @@ def build_variables(
     return {name: value for name, value in variables.items() if value}
 
 
-def config_settings(cell: Cell, back_end: str, jobs: int, build_tree: Path) -> tuple[str, ...]:
+def config_settings(
+    cell: Cell, toolchain: Toolchain, back_end: str, jobs: int, build_tree: Path
+) -> tuple[str, ...]:
     """Return the settings for a build back end, each as "name=value"."""
     settings = dict(cell.settings.config_settings)
     if back_end == "mesonpy":
@@ -85,6 +88,9 @@ def config_settings(cell: Cell, back_end: str, jobs: int, build_tree: Path) -> t
         if "builddir" not in settings:
             settings.setdefault("build-dir", (str(build_tree),))
         settings["compile-args"] = (f"-j{jobs}", *settings.get("compile-args", ()))
+        if toolchain.request.cross_arch:
+            cross_file = f"--cross-file={meson_cross_file(toolchain)}"
+            settings["setup-args"] = (cross_file, *settings.get("setup-args", ()))
     return tuple(f"{name}={value}" for name, values in settings.items() for value in values)
 
 

@@ -75,6 +75,7 @@ def describe(verdict: CellVerdict) -> dict[str, object]:
         "path": str(artifact.path) if artifact else None,
         "sha256": artifact.sha256 if artifact else None,
         "commit": artifact.record.source.commit if artifact else None,
+        "load": artifact.record.load.status if artifact and artifact.record.load else None,
         "runs": describe_runs(verdict.state),
     }
 

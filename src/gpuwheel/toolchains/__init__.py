@@ -10,6 +10,8 @@ Start at `cells`, which leads from a cell to its `Toolchain`. The steps on the w
     locking     the exact files for that request; `lockfile` reads and writes them
     toolchain   those files installed, and how to run a command with them
 
+`linux_cross` has what a build for Arm needs on an x86_64 host.
+
 `providers` has a module for each source of compilers. `conda`, `pypi` and `debian` are the clients
 of those package archives, and `network` holds the user's mirrors, proxies and certificates.
 """

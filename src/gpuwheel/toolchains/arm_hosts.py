@@ -6,6 +6,7 @@ only the native one, and a mirror of conda-forge may lack that.
 
 from collections.abc import Sequence
 
+from gpuwheel.core.platforms import Arch
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.project.metadata import BuildMetadata
 from gpuwheel.toolchains.model import LockedToolchain, ToolchainRequest
@@ -13,13 +14,14 @@ from gpuwheel.toolchains.request import request_for
 
 
 def requests_by_preference(
-    cell: Cell, project: BuildMetadata, lock: Sequence[LockedToolchain]
+    cell: Cell, project: BuildMetadata, lock: Sequence[LockedToolchain], host: Arch | None = None
 ) -> tuple[ToolchainRequest, ToolchainRequest]:
     """Return both requests of a cell that can be cross-built. The lock is judged by the first.
 
-    That is this host's, unless the lock has never had it and is current for the other host.
+    That is the one of `host`, by default this machine, unless the lock has never had it and is
+    current for the other kind of host.
     """
-    here = request_for(cell, project)
+    here = request_for(cell, project, host)
     other = request_for(cell, project, "aarch64" if here.cross_arch else "x86_64")
     knows_this_host = any(
         entry.answers(here) or (cell.id in entry.cells and entry.platform == here.platform)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from gpuwheel.core.cache import cache_dir, mark_used, scratch_directory
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import file_lock, remove_tree
 from gpuwheel.core.process import Command, CommandError, Log, capture
 from gpuwheel.project.snapshot import Snapshot
@@ -14,7 +15,9 @@ from gpuwheel.runners.base import PROJECT_PATH, Mount, Runner, RunRequest
 from gpuwheel.runners.container import ContainerRunner
 from gpuwheel.runners.sandbox import HOST_SYSTEM, local_runner
 from gpuwheel.toolchains import conda, network, providers, pypi, windows_cross, windows_host
+from gpuwheel.toolchains.host import why_not_installable
 from gpuwheel.toolchains.image import ToolchainImage
+from gpuwheel.toolchains.linux_cross import layout as cross_layout
 from gpuwheel.toolchains.model import TOOLCHAIN_PATH, ToolchainTraits, ToolchainTree
 from gpuwheel.toolchains.providers.base import ToolchainProvider
 
@@ -64,6 +67,8 @@ class Toolchain(ToolchainTree):
             facts["compiler"] = compiler
         facts |= self.toolkit.conda_facts(versions)
         facts["python"] = versions["python"]
+        if request.cross_arch:
+            facts["host"] = request.arch
         if glibc:
             facts["glibc"] = glibc
         for wanted in request.sections:
@@ -89,6 +94,8 @@ class Toolchain(ToolchainTree):
         path += self.provider.search_path(self)
         variables = {"PATH": ":".join(path), "GPUWHEEL_TOOLCHAIN": str(self.prefix)}
         variables |= self.provider.variables(self)
+        if self.request.cross_arch:
+            variables |= cross_layout.variables(self)
         if self.request.windows_cross:
             return windows_cross.adapt_variables(variables, self)
         return variables
@@ -187,6 +194,8 @@ class Toolchain(ToolchainTree):
 
         A conda prefix cannot be moved, so the tree is made in place and marked complete last.
         """
+        if reason := why_not_installable(self.request):
+            raise GpuwheelError(f"cannot install the toolchain {self.locked.name}", tip=reason)
         if self.is_installed:
             logger.debug("the toolchain %s is already installed in %s", self.locked.name, self.root)
         else:
@@ -235,7 +244,10 @@ def _populate(tree: ToolchainTree, provider: ToolchainProvider) -> None:
     locked = tree.locked
     indexes = pypi.Indexes(request.indexes, locked.torch_index)
     conda.install(locked, tree.root / "conda", tree.prefix)
-    pypi.make_environment(tree.root / "venv", tree.on_disk(tree.base_python), locked.pypi, indexes)
+    python = tree.on_disk(tree.base_python)
+    if request.cross_arch:
+        python = cross_layout.install_python(tree)
+    pypi.make_environment(tree.root / "venv", python, locked.pypi, indexes)
     for wanted in request.sections:
         wanted.install(locked.sections[wanted.section], tree.root)
     if request.on_windows_host:
@@ -249,6 +261,8 @@ def _populate(tree: ToolchainTree, provider: ToolchainProvider) -> None:
     # -static-libstdc++, that also catches an explicit -lstdc++.
     (tree.root / "static").mkdir()
     (tree.root / "static/libstdc++.so").write_text("INPUT(-l:libstdc++.a)\n")
+    if request.cross_arch:
+        cross_layout.arrange(tree, python)
     provider.arrange(tree)
     if request.windows_cross:
         windows_cross.write_cmake_toolchain(tree)
@@ -258,9 +272,13 @@ def _populate(tree: ToolchainTree, provider: ToolchainProvider) -> None:
 
 def _compile_python_modules(tree: ToolchainTree) -> None:
     """Write the .pyc files. A build cannot write to its toolchain, so each would compile anew."""
+    python = tree.on_disk(tree.base_python)
     directories = {path.resolve() for path in tree.root.glob("*/lib/python3.*/site-packages")}
+    if tree.request.cross_arch:
+        # The files are the same for any processor, and the emulator would be slow to make them.
+        directories |= {path.parent for path in tree.root.glob("target/lib/python3.*/os.py")}
     with contextlib.suppress(CommandError):  # Some packages hold files for another Python.
-        capture([tree.on_disk(tree.python), "-I", "-m", "compileall", "-qq", "-j0", *directories])
+        capture([python, "-I", "-m", "compileall", "-qq", "-j0", *directories])
 
 
 def _relocate_environment(root: Path, home: Path) -> None:

@@ -141,6 +141,8 @@ class LoadStatus(StrEnum):
     """What came of installing a wheel and loading its libraries."""
 
     LOADED = "loaded"
+    SIMULATED = "simulated"
+    """Every library loaded, but under an emulator of the processor."""
     NOT_LOADED = "not-loaded"
     """The load could not be tried, so it shows nothing."""
     FAILED = "failed"
@@ -152,6 +154,8 @@ class RecordedLoad(RecordModel):
     status: LoadStatus
     reason: str = ""
     """Why the load was not tried, or what failed."""
+    emulator: str | None = None
+    """The emulator that stood in for the processor, with its version, if one did."""
     glibc: str | None = None
     """The version of glibc on which the libraries were loaded."""
     requirements: dict[str, str] = {}

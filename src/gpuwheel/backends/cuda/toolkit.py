@@ -8,10 +8,22 @@ from gpuwheel.backends.base.toolkit import LibrarySigns, ToolkitRelease, Toolkit
 from gpuwheel.backends.cuda import tables, toolkit_wheels
 from gpuwheel.core.package_data import load_table
 from gpuwheel.core.platforms import Arch
+from gpuwheel.core.text import comma_list
 from gpuwheel.core.versions import Version
 
 _FIRST_MAJOR_ON_CONDA = 12
 _TARGET_DIRECTORIES: dict[Arch, str] = {"x86_64": "x86_64-linux", "aarch64": "sbsa-linux"}
+# NVIDIA's earlier wheels lack the static runtime, which nvcc links by default.
+_FIRST_FOR_CROSS_BUILDS = Version("12.9")
+# These parts have no wheel. They are headers, or a stub that a cross build makes anew.
+_SAME_FOR_ANY_PROCESSOR = ("cub", "profiler", "nvml")
+# The wheels of these require others, in any version unless those are named too.
+_LIBRARIES_USED_BY = {
+    "cudnn": ("blas",),
+    "fft": ("jitlink",),
+    "solver": ("blas", "jitlink", "sparse"),
+    "sparse": ("jitlink",),
+}
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT")
 
 
@@ -28,6 +40,8 @@ print("nvcc:", first_match(r", V([0-9.]+)", version_text(os.environ.get("CUDACXX
     probed_versions = ("nvcc",)
     system_variables = ("CUDACXX", "CUDAHOSTCXX", *_HOME_VARIABLES)
     windows_installer = "CUDA"
+    # These are CUDA_ERROR_STUB_LIBRARY and NVML_ERROR_DRIVER_NOT_LOADED.
+    driver_stubs: Mapping[str, int] = {"libcuda.so": 34, "libnvidia-ml.so": 9}
 
     def newest_host_compilers(self, version: Version) -> dict[str, int]:
         release = tables.releases().get(version)
@@ -108,6 +122,50 @@ print("nvcc:", first_match(r", V([0-9.]+)", version_text(os.environ.get("CUDACXX
 
     def conda_facts(self, versions: Mapping[str, str]) -> dict[str, str]:
         return {"nvcc": versions["cuda-nvcc"]} if "cuda-nvcc" in versions else {}
+
+    def why_not_cross(
+        self, version: Version, libraries: Sequence[str], conda_specs: Sequence[str]
+    ) -> str | None:
+        if version.release < _FIRST_FOR_CROSS_BUILDS:
+            return (
+                f"A cross build needs CUDA {_FIRST_FOR_CROSS_BUILDS} or later, "
+                "since NVIDIA's earlier wheels lack the static runtime."
+            )
+        lacking = [
+            name
+            for name in libraries
+            if name not in _SAME_FOR_ANY_PROCESSOR
+            and not tables.cuda_libraries()[name].has_wheel(version.major, "linux")
+        ]
+        static = {self.static_conda_package(name) for name in tables.cuda_libraries()}
+        lacking += [name for name in conda_specs if name in static]
+        if lacking:
+            return f"A cross build takes NVIDIA's wheels, and none has {comma_list(lacking)}."
+        return None
+
+    def cross_wheels(self, version: Version, libraries: Sequence[str]) -> dict[str, str]:
+        names = {"runtime", *libraries}.difference(_SAME_FOR_ANY_PROCESSOR)
+        for name in libraries:
+            names.update(_LIBRARIES_USED_BY.get(name, ()))
+        release = version if _names_a_release(version) else version.release
+        wheels = {}
+        for name in sorted(names):
+            library = tables.cuda_libraries()[name]
+            if library.is_separate:
+                wheels[name] = library.wheel_name(version.major)
+            else:
+                # The extras of cuda-toolkit pin each library as one release has it.
+                extra = toolkit_wheels.EXTRAS_BY_LIBRARY.get(name, name)
+                wheels[name] = f"cuda-toolkit[{extra}]=={release}.*"
+        return wheels
+
+    def cross_links(self, host: Arch, target: Arch) -> dict[str, str]:
+        for_target = f"targets/{_TARGET_DIRECTORIES[target]}"
+        return {
+            f"{for_target}/bin/nvcc": "bin/nvcc",
+            f"{for_target}/nvvm": "nvvm",
+            f"{for_target}/lib/cmake": f"targets/{_TARGET_DIRECTORIES[host]}/lib/cmake",
+        }
 
     def why_not_from_debian(self) -> str:
         return (

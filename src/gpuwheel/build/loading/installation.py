@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.binaries.distribution import read_distribution
 from gpuwheel.checks.loading.installed_paths import installed_path
+from gpuwheel.core.platforms import Arch
 from gpuwheel.toolchains.load_files import ResolvedPackage, unpacked_package
 from gpuwheel.toolchains.toolchain import Toolchain
 from gpuwheel.wheelhouse import archives, packing
@@ -82,10 +83,15 @@ def _link_or_copy(source: Path, target: Path) -> None:
         shutil.copy(source, target)
 
 
-def requirements_on(python: str, texts: Iterable[str]) -> list[Requirement]:
-    """Return the requirements that hold here for this version of CPython, with no extra."""
+def requirements_on(python: str, arch: Arch, texts: Iterable[str]) -> list[Requirement]:
+    """Return the requirements that hold for this CPython and processor, with no extra."""
     version = python.removesuffix("t")
-    environment = {"python_version": version, "python_full_version": f"{version}.99", "extra": ""}
+    environment = {
+        "python_version": version,
+        "python_full_version": f"{version}.99",
+        "platform_machine": arch,
+        "extra": "",
+    }
     requirements = []
     for requirement in _parsed(texts):
         if not requirement.marker or requirement.marker.evaluate(environment):

@@ -80,7 +80,7 @@ class _WheelLoad:
         self._installation = TrialInstallation(scratch, contents.path, build.toolchain)
 
         texts = contents.distribution.requirements if contents.distribution else ()
-        self._requirements = requirements_on(build.toolchain.request.python, texts)
+        self._requirements = requirements_on(build.toolchain.request.python, build.cell.arch, texts)
         self._required_names = {_name_of(requirement) for requirement in self._requirements}
         shared_objects = [
             library
@@ -157,7 +157,9 @@ class _WheelLoad:
     def account(self, answer: ProbeAnswer, problems: Sequence[LoadProblem]) -> RecordedLoad:
         """Sum up the last probe for the build record."""
         faults = [problem for problem in problems if problem.is_fault]
-        status = LoadStatus.LOADED
+        toolchain = self._build.toolchain
+        emulator = f"qemu {toolchain.describe()['qemu']}" if toolchain.request.cross_arch else None
+        status = LoadStatus.SIMULATED if emulator else LoadStatus.LOADED
         if faults:
             status = LoadStatus.FAILED
         elif problems:
@@ -167,6 +169,7 @@ class _WheelLoad:
         return RecordedLoad(
             status=status,
             reason=describe(faults or problems),
+            emulator=emulator,
             glibc=answer.glibc,
             python=answer.python,
             libstdcxx=next((result.libstdcxx for _, result in pairs if result.libstdcxx), None),
@@ -278,6 +281,8 @@ class _WheelLoad:
         """Say where the load fell short of a user's oldest machine."""
         packages = self._installation.packages
         caveats = []
+        if self._build.toolchain.request.cross_arch:
+            caveats.append("The processor was emulated, and its memory pages were of 4 KiB.")
         tags_minor = _oldest_glibc_minor(self._contents.path.name)
         if tags_minor is not None and Version(answer.glibc).minor != tags_minor:
             caveats.append(f"The tag names glibc 2.{tags_minor}, and {answer.glibc} served.")

@@ -3,8 +3,9 @@
 import contextlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from pathlib import PurePath
 
 from gpuwheel.binaries.facts import ArtifactContents
 from gpuwheel.build.cache_entries import CachedFile
@@ -42,7 +43,7 @@ class LoadStep:
         """Return the account of the load, and those findings that the audit has not given."""
         outcome = self._recall() or self._load(contents)
         cell = self._build.cell
-        findings = []
+        findings = list(_check_none_is_the_hosts(self._build, contents))
 
         faults_by_cause: dict[str, list[LoadProblem]] = {}
         for problem in outcome.problems:
@@ -60,6 +61,12 @@ class LoadStep:
             reason = outcome.account.reason
         if reason:
             findings.append(Finding("warning", "not-loaded", f"Not loaded. {reason}", cell.id))
+        if outcome.account.status is LoadStatus.SIMULATED:
+            message = (
+                f"The load was simulated, under {outcome.account.emulator}. "
+                "That is no evidence that the wheel works on an Arm machine."
+            )
+            findings.append(Finding("note", "load-simulated", message, cell.id))
         return outcome.account, findings
 
     def _load(self, contents: ArtifactContents) -> LoadOutcome:
@@ -89,6 +96,29 @@ class LoadStep:
         return None
 
 
+def _check_none_is_the_hosts(build: CellBuild, contents: ArtifactContents) -> Iterator[Finding]:
+    """Report what a cross build has compiled for its own host, and so cannot be loaded at all.
+
+    The audit lets such a file lie beside the target's, since a source may have one ready-made.
+    """
+    request = build.toolchain.request
+    if not request.cross_arch:
+        return
+    ready_made = {PurePath(path).name for path in build.source.files}
+    paths = [
+        library.path
+        for library in contents.host_libraries
+        if (library.os, library.machine) == ("linux", request.arch)
+        and library.name not in ready_made
+    ]
+    if paths:
+        message = (
+            f"The build made {first_few(paths)} for {request.arch}, and the cell is for "
+            f"{request.cross_arch}. Have it use CC and CXX, or build this cell on an Arm host."
+        )
+        yield Finding("error", "platform-tag-wrong", message, build.cell.id)
+
+
 def _tells(finding: Finding, problem: LoadProblem) -> bool:
     """Say whether a finding of the audit has already given this cause."""
     names_cause = bool(problem.lacking) and problem.lacking in finding.message
@@ -105,4 +135,6 @@ def _circumstances(account: RecordedLoad) -> str:
     versions = [f"{name} {version}" for name, version in account.requirements.items()]
     if versions:
         text += f" with {first_few(versions)}"
+    if account.emulator:
+        text += f" (simulated, under {account.emulator})"
     return text

@@ -1,6 +1,7 @@
 """Choose the glibc and the system's libraries on which a wheel is loaded, and run the probe there.
 
 A sysroot's own ld.so starts the toolchain's Python, so any glibc can be had with no container.
+After a cross build, qemu-user runs that ld.so.
 """
 
 import functools
@@ -15,6 +16,8 @@ from gpuwheel.build.context import CellBuild
 from gpuwheel.core.process import capture
 from gpuwheel.core.versions import Version
 from gpuwheel.runners.base import Mount, Runner, RunRequest
+from gpuwheel.toolchains.linux_cross.emulation import emulator_of
+from gpuwheel.toolchains.linux_cross.layout import python_binary
 from gpuwheel.toolchains.load_files import glibc_directory
 from gpuwheel.toolchains.toolchain import passed_variables
 
@@ -140,15 +143,20 @@ class LoadSystem:
         """Return the command that starts the toolchain's Python on the chosen glibc."""
         toolchain = self.build.toolchain
         python = toolchain.base_python
+        emulator = []
+        if toolchain.request.cross_arch:
+            python = python_binary(toolchain)
+            # A wheel may be for the newest processors alone, so this one has every feature.
+            emulator = [str(emulator_of(toolchain)), "-cpu", "max"]
         if not self.glibc or not self._glibc_on_disk:
             return [str(python)]
-        (loader,) = (
-            f"{self._seen_glibc}/{path.name}" for path in self._glibc_on_disk.glob("ld-linux*")
-        )
+        # For Arm this is a link by way of the parent directory, which the probe may not see.
+        (link,) = self._glibc_on_disk.glob("ld-linux*")
+        loader = f"{self._seen_glibc}/{link.resolve().name}"
         if Version(self.glibc) >= _FIRST_LOADER_THAT_RUNS_PIE:
             # The empty name is the program's. Its RPATH would offer all the toolchain's libraries.
             options = ["--inhibit-cache", "--inhibit-rpath", "", "--library-path", library_path]
-            return [loader, *options, str(python)]
+            return [*emulator, loader, *options, str(python)]
 
         # Here a copy of Python names the loader, and finds its modules as a virtual environment's.
         copy = self.directory / "python/bin/python"
@@ -157,6 +165,8 @@ class LoadSystem:
         (self.directory / "python/pyvenv.cfg").write_text(f"home = {python.parent}\n", "utf-8")
         patchelf = toolchain.on_disk(toolchain.prefix / "bin/patchelf")
         capture([patchelf, "--set-interpreter", loader, copy])
+        if emulator:
+            return [*emulator, "-E", f"LD_LIBRARY_PATH={library_path}", self._seen(copy)]
         env = str(toolchain.prefix / "bin/env")
         return [env, f"LD_LIBRARY_PATH={library_path}", self._seen(copy)]
 
@@ -203,7 +213,7 @@ class LoadSystem:
         directory = self.directory / "system"
         directory.mkdir(exist_ok=True)
         for name in _SYSTEM_LIBRARIES:
-            path = toolchain.prefix / "lib" / name
+            path = toolchain.target_prefix / "lib" / name
             if toolchain.on_disk(path).exists() and not (directory / name).is_symlink():
                 (directory / name).symlink_to(path)
         return directory

@@ -6,9 +6,15 @@ from dataclasses import dataclass, field
 
 from gpuwheel.backends.base.targets import Gpu, chips_of
 from gpuwheel.core.findings import Finding
+from gpuwheel.core.platforms import Arch
 from gpuwheel.core.text import comma_list
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
+from gpuwheel.project.metadata import read_metadata
+from gpuwheel.toolchains import arm_hosts
+from gpuwheel.toolchains.lockfile import read_lock
+from gpuwheel.toolchains.model import LockedToolchain
+from gpuwheel.toolchains.request import can_cross_build_for_arm, why_no_toolchain
 
 logger = logging.getLogger(__name__)
 
@@ -67,8 +73,9 @@ def plan_jobs(matrix: Matrix, runners: RunnerLabels) -> CiJobs:
     """Give each cell a build job, and a smoke job for each promised device that has a runner."""
     jobs = CiJobs()
     projects_with_sdist = set()
+    lock = read_lock(matrix.lock_path)
     for cell in matrix.cells:
-        host = f"{_host_os(cell)}-{cell.arch}"
+        host = f"{_host_os(cell)}-{_host_arch(matrix, cell, lock)}"
         if host not in runners:
             message = f"No runner builds it. Name one for {host} in `runners` under [ci]."
             jobs.findings.append(Finding("error", "runner-missing", message, cell.id))
@@ -92,6 +99,14 @@ def plan_jobs(matrix: Matrix, runners: RunnerLabels) -> CiJobs:
 def _host_os(cell: Cell) -> str:
     """Return the system that must build a cell, because its toolchain is locked for that host."""
     return "linux" if cell.settings.cross else cell.os
+
+
+def _host_arch(matrix: Matrix, cell: Cell, lock: Sequence[LockedToolchain]) -> Arch:
+    """Return the cell's own processor, unless the lock lets only a cross build make the cell."""
+    if not can_cross_build_for_arm(cell) or why_no_toolchain(cell):
+        return cell.arch
+    project = read_metadata(matrix.project_dir(cell))
+    return arm_hosts.requests_by_preference(cell, project, lock, host=cell.arch)[0].arch
 
 
 def _smoke_jobs(matrix: Matrix, cell: Cell, runners: RunnerLabels) -> list[CiSmokeJob]:

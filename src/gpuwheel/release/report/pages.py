@@ -95,12 +95,13 @@ def _load_summary(load: RecordedLoad | None) -> str:
             return f"not loaded: {load.reason}"
         case LoadStatus.FAILED:
             return f"failed: {load.reason}"
-        case LoadStatus.LOADED:
+        case LoadStatus.LOADED | LoadStatus.SIMULATED:
             used = [f"glibc {load.glibc}", f"Python {load.python}"]
             used += [f"{name} {version}" for name, version in load.requirements.items()]
-            return (
-                f"{counted(len(load.libraries), 'library', 'libraries')} loaded: {comma_list(used)}"
-            )
+            libraries = counted(len(load.libraries), "library", "libraries")
+            if load.status is LoadStatus.SIMULATED:
+                return f"simulated: {libraries} loaded under {load.emulator}: {comma_list(used)}"
+            return f"{libraries} loaded: {comma_list(used)}"
         case _:
             assert_never(load.status)
 

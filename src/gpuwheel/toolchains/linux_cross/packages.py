@@ -65,6 +65,10 @@ class CrossPackages(SectionRequest):
     def _runtime_specs(self) -> list[str]:
         return [*conda.python_specs(self.python), "libstdcxx"]
 
+    @property
+    def _pypi_platform(self) -> str:
+        return manylinux_platform(self.target, self.glibc)
+
     def terms(self) -> list[str]:
         terms = [f"emulator: {self._emulator_package}"]
         for spec in (*self._runtime_specs, *self.project_specs):
@@ -86,7 +90,7 @@ class CrossPackages(SectionRequest):
             wheels = pypi.resolve(
                 self.toolkit_wheels,
                 python=self.python,
-                platform=manylinux_platform(self.target, self.glibc),
+                platform=self._pypi_platform,
                 indexes=pypi.Indexes(),
                 wheels_only=True,
             )
@@ -97,9 +101,19 @@ class CrossPackages(SectionRequest):
     def install(self, pins: CrossPins, root: Path) -> None:
         """Unpack the vendor's wheels. `layout` has installed the rest by now."""
         if wheels := wheel_files(pins):
-            platform = manylinux_platform(self.target, self.glibc)
             directory = root / TOOLKIT_WHEELS_DIRECTORY
-            pypi.unpack(directory, wheels, self.python, platform, pypi.Indexes())
+            pypi.unpack(directory, wheels, self.python, self._pypi_platform, pypi.Indexes())
+
+    def sizes(self, pins: CrossPins) -> dict[str, int]:
+        return {
+            **conda.sizes(emulator_files(pins), LINUX_PLATFORMS["x86_64"]),
+            **conda.sizes(target_files(pins), LINUX_PLATFORMS[self.target]),
+            **pypi.sizes(wheel_files(pins), self.python, self._pypi_platform, pypi.Indexes()),
+        }
+
+    def files_not_in_cache(self, pins: CrossPins) -> list[str]:
+        packages = conda.not_in_cache(emulator_files(pins) | target_files(pins))
+        return packages + pypi.one_file_of_each(wheel_files(pins))
 
     def facts(self, pins: CrossPins, toolkit: ToolkitSetup) -> dict[str, str]:
         versions = {}

@@ -2,17 +2,23 @@
 
 import json
 import os
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpuwheel import backends
 from gpuwheel.backends.base.toolkit import ToolkitSetup
 from gpuwheel.matrix.cell import Cell
-from gpuwheel.toolchains.model import ToolchainTraits, ToolchainTree
+from gpuwheel.toolchains.model import LINUX_PLATFORMS, ToolchainTraits, ToolchainTree
 from gpuwheel.toolchains.providers.base import CompilerOrder, CompilerPackages, ToolchainProvider
 from gpuwheel.toolchains.trampolines import write_trampoline
 
 # An extension shares PyTorch's C++ runtime, which is the user's. A newer gcc needs a newer one.
 _GCC_FOR_TORCH = 11
+# In a cross build, these packages would compile for the host.
+_COMPILERS_FOR_THE_HOST = re.compile(
+    r"rust|go(-(no)?cgo)?|gfortran|flang|bazel|compilers|\w+-compiler"
+)
 
 
 class CondaHostCompilers(ToolchainProvider):
@@ -32,12 +38,16 @@ class CondaHostCompilers(ToolchainProvider):
         if cell.compiler and cell.compiler.version:
             bounds[cell.compiler.family] = f" {cell.compiler.version}.*"
 
-        specs = ["binutils"]
         # gcc is needed in any case, since clang takes its C++ library from it.
-        for package in (f"gxx_{order.platform}", "gcc", "gxx"):
-            specs.append(package + bounds.get("gcc", ""))
+        target = LINUX_PLATFORMS[order.cross_arch] if order.cross_arch else order.platform
+        gcc_bound = bounds.get("gcc", "")
+        if order.cross_arch:
+            # The host's gcc is for the programs that a project builds only to run them.
+            specs = [f"gxx_{target}{gcc_bound}", f"gxx_{order.platform}{gcc_bound}"]
+        else:
+            specs = ["binutils", *(name + gcc_bound for name in (f"gxx_{target}", "gcc", "gxx"))]
         if cell.compiler and cell.compiler.family == "clang":
-            specs.append(f"clangxx_{order.platform}{bounds.get('clang', '')}")
+            specs.append(f"clangxx_{target}{bounds.get('clang', '')}")
         return specs
 
     def toolkit_programs(self, tree: ToolchainTree) -> Path | None:
@@ -67,14 +77,14 @@ class CondaHostCompilers(ToolchainProvider):
 
     def locked_compiler(self, tree: ToolchainTree) -> str:
         family, package = ("clang", "clangxx") if self._has_clang(tree) else ("gcc", "gxx")
-        version = tree.locked.conda_versions()[f"{package}_{tree.request.platform}"]
+        version = tree.locked.conda_versions()[f"{package}_{tree.request.target_platform}"]
         return f"{family} {version}"
 
     def locked_glibc(self, tree: ToolchainTree) -> str:
         return tree.request.glibc
 
     def _has_clang(self, tree: ToolchainTree) -> bool:
-        return f"clangxx_{tree.request.platform}" in tree.locked.conda_versions()
+        return f"clangxx_{tree.request.target_platform}" in tree.locked.conda_versions()
 
 
 class CondaProvider(CondaHostCompilers):
@@ -93,16 +103,33 @@ class CondaProvider(CondaHostCompilers):
     def why_cannot_serve(self, cell: Cell) -> str | None:
         return backends.get(cell.backend).toolkit.why_not_from_conda(cell.toolkit)
 
+    def why_cannot_cross_build(self, cell: Cell, libraries: Sequence[str]) -> str | None:
+        packages = [re.split(r"[^\w.-]", spec)[0] for spec in cell.settings.conda]
+        compilers = [name for name in packages if _COMPILERS_FOR_THE_HOST.fullmatch(name)]
+        if compilers:
+            return f"A cross build has only gcc and clang, and `conda` names {compilers[0]}."
+        if not cell.toolkit:
+            return None
+        return backends.get(cell.backend).toolkit.why_not_cross(cell.toolkit, libraries, packages)
+
     def packages(self, order: CompilerOrder) -> CompilerPackages:
         version = order.cell.toolkit
-        specs = []
-        release = None
-        if version:
-            specs = order.toolkit.conda_specs(
-                version, order.libraries, on_windows_host=order.on_windows_host
-            )
-            release = order.toolkit.conda_release(version)
-        return CompilerPackages(specs=(*specs, *self.host_compiler_specs(order)), release=release)
+        compilers = self.host_compiler_specs(order)
+        if not version:
+            return CompilerPackages(specs=tuple(compilers))
+        toolkit = order.toolkit
+        libraries = order.libraries
+        wheels = {}
+        if order.cross_arch:
+            # Mirrors of conda-forge often lack the toolkit for Arm, and PyPI has its libraries.
+            wheels = toolkit.cross_wheels(version, libraries)
+            libraries = tuple(name for name in libraries if name not in wheels)
+        specs = toolkit.conda_specs(version, libraries, on_windows_host=order.on_windows_host)
+        return CompilerPackages(
+            specs=(*specs, *compilers),
+            release=toolkit.conda_release(version),
+            target_wheels=tuple(wheels.values()),
+        )
 
     def lock_terms(self) -> tuple[str, ...]:
         return ()  # An entry that names no kind is conda's.
@@ -114,7 +141,7 @@ class CondaProvider(CondaHostCompilers):
         from the compiler finds the toolkit, whether or not it resolves links first.
         """
         toolkit = tree.toolkit
-        links = toolkit.conda_layout(tree.request.arch)
+        links = toolkit.conda_layout(tree.request.target_arch)
         if not links:
             return
         prefix = tree.on_disk(tree.prefix)
@@ -125,14 +152,16 @@ class CondaProvider(CondaHostCompilers):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(os.path.relpath(prefix / path_in_prefix, link.parent))
 
-        for pattern, directory in toolkit.conda_guests(tree.request.arch).items():
+        for pattern, directory in toolkit.conda_guests(tree.request.target_arch).items():
             for path in prefix.glob(pattern):
                 link = prefix / directory / path.name
                 if not link.exists():
                     link.symlink_to(os.path.relpath(path, link.parent))
 
         compiler = f"bin/{toolkit.compiler_name}"
-        other_ways = [prefix / path for path in toolkit.conda_compiler_links(tree.request.arch)]
+        other_ways = [
+            prefix / path for path in toolkit.conda_compiler_links(tree.request.target_arch)
+        ]
         for path in (home / compiler, *other_ways):
             if path.parent.is_dir():
                 write_trampoline(path, tree.prefix / compiler)

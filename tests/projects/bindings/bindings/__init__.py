@@ -1,0 +1,1 @@
+"""Three extension modules, made in three ways."""
