@@ -8,7 +8,9 @@ import tarfile
 import pytest
 
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.matrix.load import load_matrix
 from gpuwheel.toolchains import debian
+from gpuwheel.toolchains.cells import requests_for
 
 
 def entry(name, kind=tarfile.REGTYPE, mode=0o644, target=""):
@@ -64,3 +66,23 @@ def test_entry_that_leads_out_is_refused(tmp_path, entries):
     with pytest.raises(GpuwheelError, match="leads out of its package"):
         debian.unpack(write_package(tmp_path / "a.deb", entries), tmp_path / "tree")
     assert list((tmp_path / "outside").iterdir()) == []
+
+
+@pytest.mark.parametrize(("version", "is_refused"), [("6.4.3-5", False), ("7.2.4-1~exp2", True)])
+def test_suite_with_another_release_is_not_locked(
+    version, is_refused, write_matrix, tmp_path, monkeypatch
+):
+    (tmp_path / "setup.py").touch()
+    block = '[[build]]\nrocm = "6.4"\ntargets = "gfx90a"\ntoolchain = "debian:sid"'
+    matrix = load_matrix(write_matrix(block))
+    (request,) = requests_for(matrix, matrix.cells).values()
+    (wanted,) = request.sections
+    name = f"libamdhip64-dev_{version}_amd64.deb"
+    listing = f"'http://mirror.invalid/pool/main/r/rocm-hipamd/{name}' {name} 1 SHA256:00"
+    monkeypatch.setenv("GPUWHEEL_DEBIAN_MIRROR", "http://mirror.invalid")
+    monkeypatch.setattr(debian, "capture", lambda *args, **options: listing)
+    if is_refused:
+        with pytest.raises(GpuwheelError, match=r"debian:sid has ROCm 7\.2, not 6\.4"):
+            wanted.resolve("x86_64")
+    else:
+        assert wanted.resolve("x86_64") == {f"sid/pool/main/r/rocm-hipamd/{name}": "00"}

@@ -5,6 +5,7 @@
 
 import os
 import posixpath
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,7 @@ from gpuwheel.core.compat import tarfile
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.platforms import Arch
 from gpuwheel.core.process import CommandError, capture
+from gpuwheel.core.versions import Version
 from gpuwheel.toolchains import debian_archive, downloads, network
 from gpuwheel.toolchains.debian_archive import PoolFile
 from gpuwheel.toolchains.model import SectionRequest, Sha256
@@ -43,6 +45,15 @@ DebianPins = dict[_PoolPath, Sha256]
 
 
 @dataclass(frozen=True)
+class NeededRelease:
+    """The release of a toolkit that a suite must have, and the package whose version tells."""
+
+    title: str
+    version: Version
+    package: str
+
+
+@dataclass(frozen=True)
 class DebianPackages(SectionRequest):
     """A request for packages of one suite. They are unpacked under the toolchain's debian/."""
 
@@ -52,6 +63,7 @@ class DebianPackages(SectionRequest):
     with_dependencies: bool = True
     toolkit_patterns: tuple[str, ...] = ()
     """The packages to take from the suite itself, if it only adds to another."""
+    needed_release: NeededRelease | None = None
 
     def terms(self) -> list[str]:
         return [f"debian {self.suite}: {name}" for name in self.names]
@@ -73,6 +85,7 @@ class DebianPackages(SectionRequest):
                 quoted_url, _file_name, _size, digest = line.split()
                 path = unquote(quoted_url.strip("'")).rpartition("/pool/")[2]
                 pins[f"{self.suite}/pool/{path}"] = digest.removeprefix("SHA256:")
+        self._check_release(pins)
         return dict(sorted(pins.items()))
 
     def install(self, pins: DebianPins, root: Path) -> None:
@@ -109,6 +122,19 @@ class DebianPackages(SectionRequest):
             if name in _ALWAYS_RECORDED or toolkit.records_debian_package(name):
                 facts[name] = version
         return facts
+
+    def _check_release(self, pins: DebianPins) -> None:
+        """Refuse to lock another release, so that a suite which moves on spoils no lock."""
+        needed = self.needed_release
+        if not needed:
+            return
+        found = re.match(r"[0-9]+\.[0-9]+", versions(pins).get(needed.package, ""))
+        if found and Version(found[0]) != needed.version:
+            raise GpuwheelError(
+                f"toolkit-mismatch: the toolchain debian:{self.suite} has {needed.title} "
+                f"{found[0]}, not {needed.version}",
+                tip="Change the cell's version or its toolchain.",
+            )
 
     def _ask_apt_for_urls(self, arch: Arch) -> str:
         """Return apt's list of what it would download onto a machine that has nothing."""

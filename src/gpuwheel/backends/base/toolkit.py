@@ -155,6 +155,8 @@ class ToolkitSetup:
 
     debian_patterns: tuple[str, ...] = ()
     """Patterns for the names of all the toolkit's packages."""
+    debian_runtime = ""
+    """The package whose version is that of the toolkit as a whole."""
 
     def why_not_from_debian(self) -> str | None:
         """Explain, in sentences with a remedy, why Debian cannot supply this toolkit."""

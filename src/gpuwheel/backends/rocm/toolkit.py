@@ -63,6 +63,7 @@ print("hip:", hip or version_text("hipconfig").strip())
         *("hip*", "roc*"),
         *("libamd-comgr*", "libamdhip*", "libhip*", "libhsa*", "libmiopen*", "librccl*", "libroc*"),
     )
+    debian_runtime = "libamdhip64-dev"
     image_search_path = ("/opt/rocm/bin",)
     system_variables = ("HIPCXX", "HIP_PATH", "ROCM_PATH")
     windows_installer = "the HIP SDK"

@@ -27,10 +27,16 @@ class DebianProvider(ToolchainProvider):
 
     def packages(self, order: CompilerOrder) -> CompilerPackages:
         toolkit = order.toolkit.debian_packages(order.libraries, with_lt=order.cell.lt != "off")
+        needed_release = None
+        if order.cell.version:
+            title = backends.get(order.cell.backend).title
+            runtime = order.toolkit.debian_runtime
+            needed_release = debian.NeededRelease(title, order.cell.version, runtime)
         wanted = debian.DebianPackages(
             order.argument,
             (*_BASE_PACKAGES, *toolkit),
             toolkit_patterns=order.toolkit.debian_patterns,
+            needed_release=needed_release,
         )
         return CompilerPackages(sections=(wanted,))
 
