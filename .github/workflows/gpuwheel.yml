@@ -59,6 +59,7 @@ jobs:
           - { cell: "linux-x86_64-cu130", runner: ["ubuntu-24.04"], sdist: false }
           - { cell: "linux-x86_64-cu130-nolt", runner: ["ubuntu-24.04"], sdist: false }
           - { cell: "windows-x86_64-cu130", runner: ["ubuntu-24.04"], sdist: false }
+          - { cell: "linux-aarch64-cu130", runner: ["ubuntu-24.04"], sdist: false }
           - { cell: "linux-x86_64-rocm6.4", runner: ["ubuntu-24.04"], sdist: false }
           - { cell: "linux-x86_64-rocm6.4-nolt", runner: ["ubuntu-24.04"], sdist: false }
           - { cell: "linux-x86_64-rocm7.2", runner: ["ubuntu-24.04"], sdist: false }

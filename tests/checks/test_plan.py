@@ -89,7 +89,7 @@ def test_fault_is_found(plan, keys, severity, code, says):
         {"cuda": "12.8", "targets": "8.0", "cublaslt": "link"},
         {"cuda": "12.4", "targets": "8.0", "os": "windows", "compiler": "MSVC 19.44"},
         {"rocm": "7.0", "targets": "gfx90a:xnack+;gfx90a:xnack-", "gpus": "MI250X"},
-        {"rocm": "7.11", "targets": "gfx11-generic", "hipblaslt": "link"},
+        {"rocm": "7.11", "targets": "gfx11-generic", "hipblaslt": "link", "toolchain": "pip:rocm"},
     ],
 )
 def test_sound_cell_has_no_finding(plan, keys):

@@ -113,7 +113,7 @@ def test_variants_of_one_major_version_rank_by_their_toolkit(publish, house):
     append_to(house.matrix_path, '[[build]]\ncuda = "12.9"')
     house.reload()
     house.build("linux-x86_64-cu129")
-    publish("--only=linux-*-c*", "--variants")
+    publish("--only=linux-x86_64-c*", "--variants")
     listed = json.loads(Path("index/variants/ltgemm/ltgemm-0.1.0-variants.json").read_text())
     assert listed["variants"].pop("null") == {}
     bounds = {

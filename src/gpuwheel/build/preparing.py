@@ -14,7 +14,7 @@ from gpuwheel.core.progress import Progress
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.toolchains.cells import for_building, toolchain_for
-from gpuwheel.toolchains.host import why_not_buildable
+from gpuwheel.toolchains.host import why_not_buildable, why_not_installable
 from gpuwheel.toolchains.isolation import lacks_without_engine
 from gpuwheel.toolchains.locking import Lock
 from gpuwheel.toolchains.model import ToolchainRequest
@@ -40,7 +40,7 @@ class CellPreparer:
 
     def why_skipped(self, cell: Cell) -> str | None:
         """Explain, in whole sentences, why this host or this engine cannot build a cell."""
-        if reason := why_not_buildable(cell):
+        if reason := why_not_buildable(cell) or why_not_installable(self.requests[cell.id]):
             return reason
         if self.engine.is_container:
             return None

@@ -83,7 +83,7 @@ def build_matrix(
         # Check all that can be checked without compiling.
         findings.add(plan_matrix(matrix, cells, for_build=True).findings)
         host_cells = [cell for cell in cells if not why_not_buildable(cell)]
-        requests = requests_for(matrix, host_cells)
+        requests = requests_for(matrix, host_cells, may_lock=not options.locked)
         lock = Lock(matrix)
         lock.check(requests, complete=options.locked)
         findings.add(rules.check_lock(lock, requests))
