@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel._version import __version__
+from gpuwheel.backends.rocm import tables
 from gpuwheel.matrix.load import load_matrix
 from gpuwheel.release.gate import open_checkout
 from gpuwheel.wheelhouse import packing
@@ -29,7 +30,7 @@ from gpuwheel.wheelhouse.records import ArtifactKind, RecordedSource, Stamp
 from gpuwheel.wheelhouse.shipped import ShippedArtifacts
 
 COMMIT = "c0ffee" + "0" * 34
-_ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "cuda": 190}
+_ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "cuda": 190, "amdgpu": 224}
 _ELF_HEADER_BYTES = 64
 _SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
 _PROGRAM_HEADER = struct.Struct("<IIQQQQQQ")
@@ -58,6 +59,20 @@ def fatbin(targets, toolkit="13.0"):
     return b"\x50\xed\x55\xba" + struct.pack("<HHQ", 1, 16, len(entries)) + entries
 
 
+def offload_bundle(processors):
+    """Return a clang offload bundle with an empty code object for each AMD processor."""
+    ids = [f"hipv4-amdgcn-amd-amdhsa--{processor}".encode() for processor in processors]
+    magic = b"__CLANG_OFFLOAD_BUNDLE__"
+    start = len(magic) + 8 + sum(24 + len(entry_id) for entry_id in ids)
+    entries = b""
+    objects = b""
+    for processor, entry_id in zip(processors, ids, strict=True):
+        code = _elf_header("amdgpu", flags=tables.release_table()["machines"][processor])
+        entries += struct.pack("<QQQ", start + len(objects), len(code), len(entry_id)) + entry_id
+        objects += code
+    return magic + struct.pack("<Q", len(ids)) + entries + objects
+
+
 def _cubin(number, version):
     """Return a cubin with no kernel. It counts as holding code, since it names a section of it."""
     sections = [(".text.kernel", _SHT_PROGBITS, b""), (".symtab", _SHT_SYMTAB, bytes(24))]
@@ -77,6 +92,7 @@ def library(
     runpath=None,
     rpath=None,
     device_code=b"",
+    hip_code=b"",
     text="",
     page_size=65536,
 ):
@@ -110,6 +126,8 @@ def library(
     ]
     if device_code:
         sections.append((".nv_fatbin", _SHT_PROGBITS, device_code))
+    if hip_code:
+        sections.append((".hip_fatbin", _SHT_PROGBITS, hip_code))
     contents, section_headers = _lay_out_sections(sections, start)
 
     end = start + len(contents)

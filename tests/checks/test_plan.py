@@ -70,7 +70,7 @@ def build(**keys):
             "lt-hard-link",
             "gfx1036",
         ),
-        ({"rocm": "10.0", "targets": "gfx942"}, "warning", "toolkit-unknown", "10.0"),
+        ({"rocm": "11.0", "targets": "gfx942"}, "warning", "toolkit-unknown", "11.0"),
     ],
 )
 def test_fault_is_found(plan, keys, severity, code, says):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from gpuwheel.api.results import DetectedToolkit, InspectedLibrary, Inspection
 from gpuwheel.backends.base.targets import Gpu
 from gpuwheel.binaries.facts import ArtifactContents, Library
-from gpuwheel.checks.artifact_support import artifact_support, gpu_libraries
+from gpuwheel.checks.artifact_support import ArtifactSupport, artifact_support, gpu_libraries
 from gpuwheel.checks.library_support import is_for_vendor_of, library_support, minimum_runtime
 from gpuwheel.checks.toolkit_detection import detected_toolkit
 
@@ -37,21 +37,32 @@ def inspection_of(
         kernel_files={name: _texts(targets) for name, targets in contents.kernel_files.items()},
         runs_on={chip: support.runs for chip, support in supports.items()},
         drivers={chip: _text(support.minimum_driver) for chip, support in supports.items()},
-        libraries=tuple(_inspected_library(library, gpus) for library in contents.libraries),
+        libraries=tuple(
+            _inspected_library(library, supports.values()) for library in contents.libraries
+        ),
         unread=tuple(file.path for file in contents.unread),
         kernels=kernel_report,
+        aborts_on={
+            chip: "certain" if support.aborts else "possible"
+            for chip, support in supports.items()
+            if support.missing_kernels
+        },
     )
 
 
-def _inspected_library(library: Library, gpus: Sequence[Gpu]) -> InspectedLibrary:
+def _inspected_library(library: Library, overalls: Iterable[ArtifactSupport]) -> InspectedLibrary:
     runs_on: dict[str, str] = {}
     drivers = {}
-    why = {}
-    for gpu in gpus:
+    why: dict[str, str] = {}
+    for overall in overalls:
+        gpu = overall.gpu
+        chip = str(gpu.chip)
+        for missing in overall.missing_kernels:
+            if library.path in missing.paths:
+                why.setdefault(chip, missing.reason)
         if not is_for_vendor_of(library, gpu):
             continue
         support = library_support(library, gpu)
-        chip = str(gpu.chip)
         runs_on[chip] = support.runs
         drivers[chip] = _text(support.minimum_driver)
         if not support.runs_fully:

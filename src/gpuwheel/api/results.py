@@ -18,7 +18,7 @@ answer for "H100" is under "sm_90".
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -162,6 +162,11 @@ class Inspection:
     """The static libraries, archives and Mach-O files in it, whose content was not looked at."""
     kernels: KernelReport | None = None
     """It is None unless the kernels were asked for."""
+    aborts_on: Mapping[str, str] = field(default_factory=dict)
+    """The GPUs for which a rocBLAS or hipBLASLt that it loads has no kernel files.
+
+    Each has "certain" or "possible". `runs_on` is about the artifact's own device code.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)

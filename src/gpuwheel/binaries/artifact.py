@@ -145,7 +145,7 @@ def read_stamp(path: Path) -> dict[str, Any] | None:
             return None
         for member in zip.zip_members(path):
             if member.open and _STAMP_PATH.fullmatch(member.name):
-                return _parse_stamp(streams.ChunkReader(member.open()).read(_LARGEST_STAMP))
+                return parse_stamp(streams.ChunkReader(member.open()).read(_LARGEST_STAMP))
         return None
 
 
@@ -153,12 +153,13 @@ def _stamp_of_archive(path: Path) -> dict[str, Any] | None:
     """Read an archive's first file, if that is a stamp."""
     for member in members_of(path):
         if member.open and member.name.partition("/")[2] == STAMP_NAME:
-            return _parse_stamp(streams.ChunkReader(member.open()).read(_LARGEST_STAMP))
+            return parse_stamp(streams.ChunkReader(member.open()).read(_LARGEST_STAMP))
         break
     return None
 
 
-def _parse_stamp(data: bytes) -> dict[str, Any]:
+def parse_stamp(data: bytes) -> dict[str, Any]:
+    """Read the bytes of a stamp, or raise CorruptError."""
     try:
         stamp = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -294,7 +295,7 @@ class _ArtifactReader:
             reader = streams.ChunkReader(member.open())
             head = reader.read(HEAD_BYTES)
             if _STAMP_PATH.fullmatch(member.name):
-                self._stamp = _parse_stamp(head + reader.read(_LARGEST_STAMP))
+                self._stamp = parse_stamp(head + reader.read(_LARGEST_STAMP))
             elif METADATA_PATH.fullmatch(member.name):
                 file_name = member.name.rpartition("/")[2]
                 self._metadata[file_name] = head + reader.read(_MOST_METADATA_BYTES)

@@ -24,12 +24,15 @@ def kernel_file_targets(paths: Iterable[str]) -> dict[str, tuple[Target, ...]]:
     """Return the targets of the kernel files among these paths, by the library that loads them."""
     vendors = [backend.libraries for backend in backends.for_gpus()]
     targets: dict[str, set[Target]] = {}
+    catalogued: dict[str, set[Target]] = {}
     for path in paths:
         for vendor in vendors:
             kernel_file = vendor.kernel_file(path)
             if kernel_file:
                 targets.setdefault(kernel_file.library, set()).update(kernel_file.targets)
-    return {library: sort_targets(unordered) for library, unordered in targets.items()}
+            if kernel_file and kernel_file.is_catalogue:
+                catalogued.setdefault(kernel_file.library, set()).update(kernel_file.targets)
+    return {name: sort_targets(catalogued.get(name) or named) for name, named in targets.items()}
 
 
 @functools.cache

@@ -16,6 +16,7 @@ from gpuwheel.backends.base.targets import Gpu, ImageChoice, Target, sort_target
 from gpuwheel.binaries import vendors
 from gpuwheel.binaries.facts import ArtifactContents, DeviceCode, DeviceImage, DeviceModule, Library
 from gpuwheel.checks import kernel_sources
+from gpuwheel.checks.kernel_files import KernelFiles, MissingKernels
 from gpuwheel.checks.library_support import (
     LibrarySupport,
     Runs,
@@ -40,6 +41,8 @@ class ArtifactSupport:
     """Why the artifact may run on the GPU although it has no library for it, as a clause."""
     wrong_host: str = ""
     """Why the machine that has this GPU cannot load the artifact at all, as a clause."""
+    missing_kernels: tuple[MissingKernels, ...] = ()
+    """The vendor's libraries that it loads, and that may abort on this GPU."""
 
     @property
     def runs(self) -> Runs:
@@ -51,6 +54,11 @@ class ArtifactSupport:
         if worst == "none" and any(support.loaded for support in self.libraries):
             return "partial"
         return worst
+
+    @property
+    def aborts(self) -> bool:
+        """Whether a vendor's library that it loads is sure to lack kernel files for the GPU."""
+        return any(missing.firm for missing in self.missing_kernels)
 
     @property
     def newest_image(self) -> ImageChoice:
@@ -136,12 +144,13 @@ def artifact_support(
     if wrong_host:
         return ArtifactSupport(gpu, (), wrong_host=wrong_host)
 
+    missing_kernels = tuple(KernelFiles(contents).missing_on(gpu))
     of_vendor = [library for library in libraries if is_for_vendor_of(library, gpu)]
     needed = [library for library in of_vendor if not kernel_sources.is_profiler(library)]
     if not needed:
         cannot_tell = _why_it_may_run(contents, gpu)
         if cannot_tell:
-            return ArtifactSupport(gpu, (), cannot_tell=cannot_tell)
+            return ArtifactSupport(gpu, (), cannot_tell, missing_kernels=missing_kernels)
 
     alternatives: dict[str, list[LibrarySupport]] = {}
     for library in needed or of_vendor:
@@ -152,7 +161,8 @@ def artifact_support(
 
     # A file that is in no known format is no reason to doubt the libraries that are.
     readable = [support for support in best if support.library.format != "unknown"]
-    return ArtifactSupport(gpu, _drop_worse_toolkits(contents, readable or best, driver))
+    chosen = _drop_worse_toolkits(contents, readable or best, driver)
+    return ArtifactSupport(gpu, chosen, missing_kernels=missing_kernels)
 
 
 def _why_host_is_wrong(contents: ArtifactContents, gpu: Gpu) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from gpuwheel import backends
 from gpuwheel.backends import compatibility, pytorch
 from gpuwheel.backends.base.backend import Backend
-from gpuwheel.backends.base.rules import target_unsupported
+from gpuwheel.backends.base.rules import KernelLibraryUse, target_unsupported
 from gpuwheel.backends.base.targets import chips_of
 from gpuwheel.checks import coverage
 from gpuwheel.checks.coverage import GpuCoverage
@@ -21,6 +21,7 @@ from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
+from gpuwheel.toolchains.request import debian_suite_of
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +83,16 @@ def _check_cell(cell: Cell, coverages: tuple[GpuCoverage, ...]) -> Iterator[Find
     yield from coverage.driver_too_old(coverages, cell.driver)
     for op in cell.ops:
         yield from coverage.op_unavailable(op, coverages)
-    yield from backend.rules.lt_findings(cell.lt, cell.gpus, cell.toolkit, cell.os)
+    use = KernelLibraryUse(
+        lt=cell.lt,
+        gpus=cell.gpus,
+        toolkit=cell.toolkit,
+        os=cell.os,
+        is_debians=debian_suite_of(cell) is not None,
+        available_libraries=cell.build_libraries,
+        listed_libraries=cell.listed_libraries,
+    )
+    yield from backend.rules.kernel_library_findings(use)
 
 
 def _check_toolkit_is_tabled(cell: Cell, backend: Backend) -> Iterator[Finding]:

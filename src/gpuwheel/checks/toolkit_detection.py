@@ -41,6 +41,10 @@ class ToolkitId:
         """Say whether the two contradict each other. CUDA 12 does not differ from CUDA 12.8."""
         if self.backend != other.backend:
             return True
+        if self.version and other.version and not (self.release and other.release):
+            vendor = backends.get(self.backend).libraries
+            if vendor.shares_runtime(self.version.major, other.version.major):
+                return False
         known_in_both = zip(self.version or (), other.version or (), strict=False)
         return any(ours != theirs for ours, theirs in known_in_both)
 

@@ -254,7 +254,10 @@ def _show_gpu_table(
     for gpu in gpus:
         overall = artifact_support(contents, libraries, gpu)
         driver = f">= {overall.minimum_driver}" if overall.minimum_driver else "-"
-        row = [str(gpu), _IN_A_TABLE[overall.runs], driver]
+        answer = _IN_A_TABLE[overall.runs]
+        if overall.missing_kernels and overall.runs != "none":
+            answer += ", aborts" if overall.aborts else ", may abort"
+        row = [str(gpu), answer, driver]
         for library in columns:
             if is_for_vendor_of(library, gpu):
                 row.append(_IN_A_TABLE[library_support(library, gpu).runs])
@@ -271,11 +274,14 @@ def _show_answer(output: Output, overall: ArtifactSupport, *, lacks_kernels: boo
     answer = f"On {overall.gpu} it {_how_it_runs(overall, gaps)}"
     if lacks_kernels and not gaps:
         answer += ", except for the kernels named below"
+    if overall.missing_kernels and not overall.aborts and overall.runs != "none":
+        answer += ", but may abort"
     if overall.minimum_driver:
         answer += f"; it needs driver {overall.minimum_driver} or later"
     output.say(wrapped(f"{answer}."))
 
     reasons = [f"{first_few(gap.paths) or 'The reason'}: {gap.reason}" for gap in gaps]
+    reasons += [str(missing) for missing in overall.missing_kernels]
     if overall.cannot_tell:
         reasons.append(f"The bytes cannot tell: {overall.cannot_tell}")
     unreadable = [support for support in overall.libraries if support.runs == "unknown"]
@@ -290,7 +296,7 @@ def _how_it_runs(overall: ArtifactSupport, gaps: list[Gap]) -> str:
     """Put the answer into words. `audit` fails on the first two, and on no other."""
     if overall.runs == "none":
         return "does not run"
-    if any(not gap.is_optional for gap in gaps):
+    if overall.aborts or any(not gap.is_optional for gap in gaps):
         return "runs only in part"
     if overall.cannot_tell or any(support.runs == "unknown" for support in overall.libraries):
         return "cannot be judged"

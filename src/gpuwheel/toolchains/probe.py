@@ -33,12 +33,15 @@ print("python:", platform.python_version())
 
 def script_for(cell: Cell) -> str:
     """Return a Python script that prints a line "name: value" for each fact of the toolchain."""
-    return _COMMON_SCRIPT + backends.get(cell.backend).toolkit.probe_script
+    backend = backends.get(cell.backend)
+    return _COMMON_SCRIPT + backend.toolkit.probe_script + backend.libraries.probe_script()
 
 
 def facts_of(cell: Cell, printed: str) -> dict[str, str]:
     """Read the script's output, for the build record. What it could not learn is left out."""
-    names = ["compiler", *backends.get(cell.backend).toolkit.probed_versions, "python"]
+    backend = backends.get(cell.backend)
+    names = ["compiler", *backend.toolkit.probed_versions, "python"]
+    names += backend.libraries.probed_facts()
     lines = dict(re.findall(r"^(\w+): +(\S.*?)\s*$", printed, re.MULTILINE))
     return {name: lines[name] for name in names if name in lines}
 

@@ -28,6 +28,8 @@ class KernelFile:
     """The stem of the library that loads it."""
     targets: tuple[Target, ...]
     """The targets that its name mentions."""
+    is_catalogue: bool = False
+    """Whether it lists the other files. If catalogues name targets, no other target is served."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,21 @@ class VendorLibraries:
         it does but gives no version away.
         """
         return None
+
+    def shares_runtime(self, major: int, other: int) -> bool:
+        """Say whether two different major versions of the toolkit have the same runtime library."""
+        return False
+
+    def probe_script(self) -> str:
+        """Return Python that prints a line "name: value" for each of `probed_facts`.
+
+        It runs in the toolchain, after the common script of `toolchains.probe`.
+        """
+        return ""
+
+    def probed_facts(self) -> Sequence[str]:
+        """Name what a stamp records of the toolchain's libraries, for the audit."""
+        return ()
 
     def kernel_file(self, path: str) -> KernelFile | None:
         """Describe the file at this path in an artifact, if it is a kernel file."""

@@ -1,6 +1,7 @@
 """What can be said of a cell from a back end's tables, before anything is compiled."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from gpuwheel.backends.base.targets import Gpu, Target
@@ -11,6 +12,22 @@ from gpuwheel.core.versions import Version
 
 LtMode = Literal["on", "off", "link"]
 """How a cell uses the vendor's Lt library: loaded where the GPU has it, never, or linked."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelLibraryUse:
+    """What a cell says of its use of the vendor's libraries that have kernels, as BLAS has."""
+
+    lt: LtMode
+    gpus: Sequence[Gpu]
+    toolkit: Version | None
+    os: Os
+    is_debians: bool
+    """Whether the libraries are Debian's builds, and not the vendor's own."""
+    available_libraries: Sequence[str]
+    """The `libraries` that the build is given, by default too."""
+    listed_libraries: Sequence[str]
+    """Those that the matrix names."""
 
 
 class PlanRules:
@@ -43,10 +60,8 @@ class PlanRules:
         """Return sentences that say why this toolkit release does not compile with that glibc."""
         return None
 
-    def lt_findings(
-        self, mode: LtMode, gpus: Sequence[Gpu], toolkit: Version | None, os: Os
-    ) -> Iterable[Finding]:
-        """Report the promised GPUs on which the Lt library does not work."""
+    def kernel_library_findings(self, use: KernelLibraryUse) -> Iterable[Finding]:
+        """Report the promised GPUs for which one of the vendor's libraries has no kernels."""
         return ()
 
 

@@ -26,6 +26,12 @@ def library_stems() -> list[str]:
     return stems
 
 
+def rocblas_users() -> dict[str, list[str]]:
+    """Return the stems of the libraries that link rocBLAS, grouped as libraries.toml explains."""
+    users: dict[str, list[str]] = _table()["rocblas-users"]
+    return users
+
+
 def is_rocm_library(file_name: str) -> bool:
     """Say whether a file is one of ROCm's libraries."""
     return _matches_any(file_name, library_stems())

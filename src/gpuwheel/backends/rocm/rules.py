@@ -1,14 +1,13 @@
-"""Which targets each ROCm release accepts, and where its hipBLASLt works."""
+"""Which targets each ROCm release accepts, and where its rocBLAS and hipBLASLt work."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import assert_never
 
-from gpuwheel.backends.base.rules import LtMode, PlanRules, target_unsupported
-from gpuwheel.backends.base.targets import Gpu, Target
-from gpuwheel.backends.rocm import hipblaslt, tables
+from gpuwheel.backends.base.rules import KernelLibraryUse, PlanRules, target_unsupported
+from gpuwheel.backends.base.targets import Target
+from gpuwheel.backends.rocm import hipblaslt, rocblas, tables
 from gpuwheel.backends.rocm.targets import Gfx, only_gfx
 from gpuwheel.core.findings import Finding
-from gpuwheel.core.platforms import Os
 from gpuwheel.core.text import comma_list
 from gpuwheel.core.versions import Version
 
@@ -44,16 +43,16 @@ class RocmPlanRules(PlanRules):
                 message = f"{listed} conflict: state a feature in all of them or in none."
                 yield Finding("error", "target-conflict", message)
 
-    def lt_findings(
-        self, mode: LtMode, gpus: Sequence[Gpu], toolkit: Version | None, os: Os
-    ) -> Iterable[Finding]:
-        match mode:
+    def kernel_library_findings(self, use: KernelLibraryUse) -> Iterator[Finding]:
+        yield from rocblas.plan_findings(use)
+        lt = hipblaslt.tabled_supply(use.toolkit, use.os, is_debians=use.is_debians)
+        match use.lt:
             case "link":
-                return hipblaslt.lt_hard_link("The cell", gpus, toolkit, os)
+                yield from hipblaslt.lt_hard_link("The cell", use.gpus, lt)
             case "on":
-                return hipblaslt.lt_fallback(gpus, toolkit, os)
+                yield from hipblaslt.lt_fallback(use.gpus, lt)
             case "off":
-                return ()
+                pass
             case unknown:
                 assert_never(unknown)
 

@@ -14,6 +14,7 @@ from gpuwheel.checks.artifact_support import (
     gpus_named_by_targets,
     targets_of,
 )
+from gpuwheel.checks.kernel_files import KernelFiles, KernelSurroundings
 from gpuwheel.checks.kernels.findings import KernelJudgement
 from gpuwheel.checks.loading.model import LoaderModel
 from gpuwheel.checks.toolkit_detection import ToolkitId, claimed_toolkit
@@ -39,6 +40,19 @@ class AuditContext:
     """Whether the user asked about `driver`, which is otherwise the cell's."""
     judges_kernels: bool = False
     """Whether every kernel is to be judged, and not only those that an operation names."""
+    installed_kernel_files: KernelSurroundings | None = None
+    """What an environment's other packages supply, if the artifact is installed in one."""
+
+    @functools.cached_property
+    def kernel_files(self) -> KernelFiles:
+        """Which rocBLAS and hipBLASLt the artifact's libraries would load."""
+        if not self.cell:
+            return KernelFiles(self.contents, self.installed_kernel_files)
+        from gpuwheel.toolchains.request import debian_suite_of  # It too imports pydantic.
+
+        is_debians = debian_suite_of(self.cell) is not None
+        surroundings = KernelSurroundings(release=self.cell.toolkit, is_debians=is_debians)
+        return KernelFiles(self.contents, surroundings)
 
     @functools.cached_property
     def kernels(self) -> KernelJudgement | None:

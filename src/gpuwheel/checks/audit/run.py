@@ -10,9 +10,9 @@ from gpuwheel.backends.base.targets import Gpu
 from gpuwheel.binaries.artifact import find_artifacts, read_artifact, read_stamp
 from gpuwheel.binaries.facts import ArtifactContents
 from gpuwheel.checks.audit import (
+    amd_libraries,
     device,
     drivers,
-    hipblaslt,
     kernels,
     linking,
     packaging,
@@ -54,7 +54,9 @@ RULES: tuple[Rule, ...] = (
     requirements.requirement_conflict,
     linking.toolkit_mismatch,
     linking.lt_linked_when_off,
-    hipblaslt.lt_hard_link,
+    amd_libraries.lt_hard_link,
+    amd_libraries.blas_hard_link,
+    amd_libraries.lt_loaded_by_blas,
     linking.kernel_data_missing,
     linking.driver_bundled,
     linking.runpath_leak,

@@ -78,6 +78,11 @@ class InstalledModel(LoaderModel):
             needs += self.installation.needs_of(torch)
         return {need.name for need in needs}
 
+    @property
+    def lending_names(self) -> set[str]:
+        """The packages whose libraries may be loaded before its own."""
+        return self._related_names | ({TORCH} if self._uses_torch else set())
+
     @functools.cached_property
     def _uses_torch(self) -> bool:
         needed = {name for library in self.libraries for name in library.needed}
@@ -129,7 +134,7 @@ class InstalledModel(LoaderModel):
     def lenders(self) -> list[Library]:
         """The libraries of PyTorch's global scope, and of any requirement other than PyTorch."""
         lenders = []
-        for name in sorted(self._related_names | ({TORCH} if self._uses_torch else set())):
+        for name in sorted(self.lending_names):
             package = self.installation.get(name)
             for library in package.contents.host_libraries if package else ():
                 if name != TORCH:

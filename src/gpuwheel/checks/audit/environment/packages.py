@@ -5,10 +5,12 @@ import posixpath
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from packaging.utils import canonicalize_name
 
 from gpuwheel.binaries import vendors
+from gpuwheel.binaries.artifact import STAMP_NAME, parse_stamp
 from gpuwheel.binaries.distribution import Distribution, read_distribution
 from gpuwheel.binaries.facts import ArtifactContents, Library
 from gpuwheel.binaries.library import HEAD_BYTES, detect_format, read_library
@@ -33,6 +35,14 @@ class InstalledPackage:
     installer: str
     is_listed: bool
     """False if RECORD does not say where its files are, as with an editable install."""
+
+    @property
+    def stamp(self) -> dict[str, Any] | None:
+        """What gpuwheel recorded of its build, if gpuwheel built it and that can be read."""
+        try:
+            return parse_stamp(_bytes_of(self.contents.path / STAMP_NAME))
+        except (CorruptError, OSError):
+            return None
 
     @property
     def name(self) -> str:

@@ -6,10 +6,14 @@ from dataclasses import dataclass, replace
 from gpuwheel.backends.base.targets import Gpu
 from gpuwheel.binaries.facts import ArtifactContents
 from gpuwheel.checks.artifact_support import gpu_libraries
-from gpuwheel.checks.audit import device, drivers, hipblaslt, kernels, linking, unjudged
+from gpuwheel.checks.audit import amd_libraries, device, drivers, kernels, linking, unjudged
 from gpuwheel.checks.audit.context import AuditContext
 from gpuwheel.checks.audit.environment import clashes, loading, remedies
 from gpuwheel.checks.audit.environment.installation import InstalledEnvironment
+from gpuwheel.checks.audit.environment.installed_kernel_files import (
+    surroundings_of,
+    with_others_kernel_files,
+)
 from gpuwheel.checks.audit.environment.installed_model import InstalledModel
 from gpuwheel.checks.audit.environment.layout import EnvironmentLayout
 from gpuwheel.checks.audit.environment.packages import InstalledPackage, with_installed_kernels
@@ -48,11 +52,17 @@ _WHEEL_RULES: tuple[EnvironmentRule, ...] = (
 _GPU_RULES = (
     device.gpu_uncovered,
     drivers.driver_too_old,
-    hipblaslt.lt_hard_link,
     kernels.kernels_lost,
-    linking.kernel_data_missing,
     unjudged.format_unknown,
 )
+"""The rules for a package that has device code."""
+
+_KERNEL_FILE_RULES = (
+    amd_libraries.lt_hard_link,
+    amd_libraries.blas_hard_link,
+    linking.kernel_data_missing,
+)
+"""The rules for the vendor's libraries that a package loads, whether it has device code or not."""
 
 
 @dataclass(frozen=True)
@@ -185,7 +195,8 @@ def _gpu_findings(
         return []
     unusable = {library.path for library in model.unusable_builds}
     usable = tuple(each for each in model.contents.libraries if each.path not in unusable)
-    contents = replace(model.contents, libraries=usable)
+    contents = replace(model.contents, libraries=usable, stamp=model.package.stamp)
+    contents = with_others_kernel_files(model, contents)
     context = AuditContext(
         contents=with_installed_kernels(contents) if judge_kernels else contents,
         judges_kernels=judge_kernels,
@@ -194,6 +205,7 @@ def _gpu_findings(
         driver=driver,
         named_gpus=tuple(gpus),
         is_driver_named=driver is not None,
+        installed_kernel_files=surroundings_of(model),
     )
     if context.gpu_libraries:
         findings = [finding for rule in _GPU_RULES for finding in rule(context)]
@@ -203,6 +215,8 @@ def _gpu_findings(
         findings = list(unjudged.gpus_unjudged(context))
     else:
         findings = []  # A vendor's host library serves whichever code the other packages have.
+    if gpus or context.gpu_libraries:
+        findings += [finding for rule in _KERNEL_FILE_RULES for finding in rule(context)]
     errors = [finding for finding in findings if finding.severity == "error"]
     if errors:
         os = model.libraries[0].os
