@@ -1,14 +1,15 @@
-"""A real sshd and a real Slurm of the tests' own. Both need root, and listen on loopback alone."""
+"""A real sshd, Slurm and dockerd of the tests' own. They need root, and listen only locally."""
 
 import contextlib
 import os
 import shutil
 import socket
+import stat
 import subprocess
 from pathlib import Path
 
 from gpuwheel.core.process import running
-from helpers import run, wait_for
+from helpers import append_to, run, wait_for
 
 SLURM = """
 ClusterName=test
@@ -29,7 +30,7 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 ReturnToService=2
 GresTypes=gpu
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 Features=sm_90,sm_80 Gres=gpu:h100:1
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 Features=sm_90,sm_80 Gres=gpu:a100:1,gpu:h100:1
 PartitionName=main Nodes=localhost Default=YES
 PartitionName=gpus Nodes=localhost
 PartitionName=closed Nodes=localhost State=DOWN
@@ -65,7 +66,12 @@ def sshd(folder):
 def slurm(folder):
     """In a network of its own, as Slurm listens on every address. Yields its clients' variables."""
     (folder / "slurm.conf").write_text(SLURM.format(folder=folder))
-    (folder / "gres.conf").write_text("Name=gpu Type=h100 File=/dev/null\n")
+    (folder / "gres.conf").touch()
+    # Slurm takes a GPU's index from the end of its node's name.
+    for index, kind in enumerate(("a100", "h100")):
+        node = folder / f"gpu{index}"
+        os.mknod(node, stat.S_IFCHR | 0o600, Path("/dev/null").stat().st_rdev)
+        append_to(folder / "gres.conf", f"Name=gpu Type={kind} File={node}\n")
     (folder / "munge.key").write_bytes(os.urandom(128))
     # With 127.0.0.1 alone, getaddrinfo takes the machine to have no IPv4.
     network = "hostname localhost; ip link set lo up; ip address add 127.0.0.2/8 dev lo"
@@ -89,3 +95,20 @@ def slurm(folder):
         idle = ["sinfo", "--noheader", "--states=idle", "--format=%n"]
         wait_for(lambda: subprocess.run(idle, env=env, capture_output=True).stdout, 60)
         yield env
+
+
+@contextlib.contextmanager
+def dockerd(folder):
+    """A daemon with no network, which finds its GPU hook on today's PATH. Yields DOCKER_HOST."""
+    url = f"unix://{folder}/docker.sock"
+    (folder / "daemon.json").write_text("{}")
+    command = ["unshare", "-mn", "dockerd", f"--config-file={folder}/daemon.json", f"--host={url}"]
+    command += [f"--pidfile={folder}/pid", f"--data-root={folder}/data", f"--exec-root={folder}/x"]
+    command += ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
+    with running(command, stdout=subprocess.DEVNULL) as daemon:
+        wait_for(lambda: succeeds("docker", f"--host={url}", "version"), 60)
+        try:
+            yield url
+        finally:
+            daemon.terminate()
+            daemon.wait(60)

@@ -21,6 +21,7 @@ from gpuwheel.matrix.load import Matrix
 from gpuwheel.runners import sandbox
 from gpuwheel.runners.engines import ENGINES, RECOMMENDED_ENGINE, ContainerEngine
 from gpuwheel.smoke.machines import describe_this_machine
+from gpuwheel.smoke.payload.devices import Device
 from gpuwheel.smoke.payload.machine import Machine
 from gpuwheel.toolchains.cells import requests_for
 from gpuwheel.toolchains.host import why_not_buildable
@@ -116,10 +117,16 @@ def _check_gpus(machine: Machine) -> list[HostCheck]:
     checks = []
     for backend in backends.for_gpus():
         why_none = machine.why_no_gpu[backend.name]
-        gpus = [f"{gpu.name} ({gpu.arch})" for gpu in machine.gpus if gpu.backend == backend.name]
+        gpus = [_describe_gpu(gpu) for gpu in machine.gpus if gpu.backend == backend.name]
         detail = why_none or comma_list(gpus)
         checks.append(HostCheck(f"{backend.vendor} GPU", not why_none, detail))
     return checks
+
+
+def _describe_gpu(gpu: Device) -> str:
+    if gpu.simulated:
+        return f"{gpu.name} ({gpu.arch}, simulated: {gpu.why_simulated})"
+    return f"{gpu.name} ({gpu.arch})"
 
 
 def _check_program(program: _OptionalProgram) -> HostCheck:
@@ -193,8 +200,9 @@ def _check_test(cell: Cell, machine: Machine) -> HostCheck:
     usable_gpus = []
     for gpu in machine.gpus:
         chip = parse_targets(gpu.arch)[0]
-        if choose_image(chip, cell.targets).image and gpu.name not in usable_gpus:
-            usable_gpus.append(gpu.name)
+        name = f"a simulated {gpu.name}" if gpu.simulated else gpu.name
+        if choose_image(chip, cell.targets).image and name not in usable_gpus:
+            usable_gpus.append(name)
     if usable_gpus:
         return HostCheck("test", True, f"on {comma_list(usable_gpus)}")
     return HostCheck("test", False, "It needs a GPU that it has code for.", over_ssh)

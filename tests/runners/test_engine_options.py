@@ -13,27 +13,33 @@ from gpuwheel.runners.container import connect, container_options
 from gpuwheel.runners.engines import ENGINES
 from gpuwheel.runners.trial_image import exit_program
 
-NVIDIA = DeviceAccess(
-    cdi_device="nvidia.com/gpu=all", variables=(("NVIDIA_DRIVER_CAPABILITIES", "compute"),)
-)
-AMD = DeviceAccess(nodes=("/dev/kfd", "/dev/dri"), groups=(44,), unconfined=True)
-AMD_NODES = ["--device=/dev/kfd", "--device=/dev/dri", "--security-opt=seccomp=unconfined"]
-OTHER_VENDOR = DeviceAccess(cdi_device="example.invalid/gpu=all")
+BY_HOOK = DeviceAccess(hook_devices=("GPU-a", "GPU-b"), variables=(("CAPABILITIES", "compute"),))
+BY_CDI = DeviceAccess(cdi_devices=("nvidia.com/gpu=0", "nvidia.com/gpu=2"))
+AMD = DeviceAccess(nodes=("/dev/kfd", "/dev/dri/renderD129"), groups=(44,), unconfined=True)
+AMD_NODES = [
+    "--device=/dev/kfd",
+    "--device=/dev/dri/renderD129",
+    "--security-opt=seccomp=unconfined",
+]
 
 
 @pytest.mark.parametrize(
     ("engine", "access", "expected"),
     [
-        ("docker", NVIDIA, ["--gpus=all", "--env=NVIDIA_DRIVER_CAPABILITIES=compute"]),
-        ("podman", NVIDIA, ["--device=nvidia.com/gpu=all"]),
+        ("docker", BY_HOOK, ['--gpus="device=GPU-a,GPU-b"', "--env=CAPABILITIES=compute"]),
+        ("podman", BY_CDI, ["--device=nvidia.com/gpu=0", "--device=nvidia.com/gpu=2"]),
         ("docker", AMD, [*AMD_NODES, "--group-add=44"]),
         ("podman", AMD, [*AMD_NODES, "--group-add=keep-groups"]),
-        ("docker", OTHER_VENDOR, ["--device=example.invalid/gpu=all"]),
         ("docker", DeviceAccess(), []),
     ],
 )
 def test_each_vendors_devices_are_passed_through(engine, access, expected):
+    assert ENGINES[engine].can_give(access)
     assert ENGINES[engine].device_options(access) == expected
+
+
+def test_podman_is_not_given_the_option_that_it_would_ignore():
+    assert not ENGINES["podman"].can_give(BY_HOOK)
 
 
 @pytest.mark.parametrize("engine", ENGINES.values(), ids=ENGINES)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from gpuwheel.backends.cuda import finder as cuda_finder
+from gpuwheel.backends.rocm import finder as rocm_finder
 from handmade import HandmadeRelease
 from helpers import CPU, commit_all, copy_ltgemm, run_gpuwheel, tool
 
@@ -43,6 +45,8 @@ def test(gpuwheel_route, gpuwheel_cell, gpuwheel_device):
 
 @pytest.fixture(autouse=True)
 def _no_real_gpu(monkeypatch):
+    for name in [*cuda_finder.GRANT_VARIABLES, *rocm_finder.GRANT_VARIABLES]:
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
@@ -96,11 +100,14 @@ def ltgemm_cpu(_ltgemm_cpu_build, tmp_path, monkeypatch):
 def driver(tmp_path, monkeypatch):
     """Install a libcuda.so.1 that lists a GPU of each compute capability in `sm`, as "80,90"."""
 
-    def install(sm=90, init_status=0):
+    def install(sm=90, init_status=0, *, directory=tmp_path, defines=()):
         source = Path(__file__).with_name("stand_in_driver.c")
-        flags = ["-shared", "-fPIC", "-Wall", "-Werror"]
-        flags += [f"-DSMS={sm}", f"-DINIT_STATUS={init_status}"]
-        tool("gcc", *flags, source, "-o", tmp_path / "libcuda.so.1")
-        monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+        flags = ["-shared", "-fPIC", "-Wall", "-Werror", "-Wl,-soname,libcuda.so.1"]
+        flags += [f"-D{define}" for define in (f"SMS={sm}", f"INIT_STATUS={init_status}", *defines)]
+        directory.mkdir(exist_ok=True)
+        tool("gcc", *flags, source, "-o", directory / "libcuda.so.1")
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(directory))
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        return directory / "libcuda.so.1"
 
     return install

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import daemons
+from gpuwheel.smoke.places.slurm_environment import srun_environment
 from gpuwheel.smoke.places.ssh import SshPlace
 from helpers import CPU, CU128, CU130, append_to, run, sleepers, wait_for
 
@@ -141,12 +142,15 @@ def test_bad_place_is_refused(gpuwheel, demo, where):
 
 
 @system
-def test_slurm_has_one_job_for_each_artifact_and_gpu(gpuwheel, demo, only_test, driver, slurm):
+def test_slurm_has_one_job_for_each_artifact_and_gpu(
+    gpuwheel, demo, only_test, driver, slurm, monkeypatch
+):
     only_test(
         "time.sleep(600 * (gpuwheel_cell.version == '12.8')); env = os.environ;"
         "gpuwheel_route(env['SLURM_JOB_PARTITION'] + env.get('SLURM_GPUS_ON_NODE', ''))"
     )
     driver(sm="80,90")
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     append_to(
         demo / "gpuwheel.toml",
         """
@@ -182,6 +186,33 @@ def test_slurm_has_one_job_for_each_artifact_and_gpu(gpuwheel, demo, only_test, 
 
 
 @system
+@pytest.mark.parametrize("inside_a_job", [False, True], ids=["login node", "inside a job"])
+def test_slurm_keeps_the_sites_defaults_and_uses_its_grant(
+    gpuwheel, demo, only_test, driver, slurm, monkeypatch, inside_a_job
+):
+    only_test("gpuwheel_route(os.environ['SLURM_JOB_PARTITION'] + os.environ['SLURM_STEP_GPUS'])")
+    driver(sm="80,90")
+    append_to(demo / "gpuwheel.toml", "[hardware.H100]\n[hardware.A100]\n")
+    variables = {"SLURM_PARTITION": "gpus", "SLURM_GRES": "gpu:h100:1", "SLURM_LABELIO": "1"}
+    variables |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "NVIDIA_VISIBLE_DEVICES": "none"}
+    if inside_a_job:
+        variables |= {"SLURM_JOB_ID": "4711", "SLURM_MEM_PER_NODE": "999999"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    result = gpuwheel("smoke", "--on=slurm", "--only", CU130, "--json")
+    (ran,) = [each for each in result.json["results"] if each["device"]]
+    assert (ran["device"]["arch"], ran["ops"]["int_mm"]["routes"]) == ("sm_90", ["gpus1"])
+    # The node has an A100 too, but that job was granted the H100.
+    assert "the job is for sm_80, not Stand-in 90" in result.message("smoke-not-run")
+
+
+def test_a_default_for_sbatch_serves_where_srun_has_none():
+    site = {"SBATCH_ACCOUNT": "lab", "SBATCH_QOS": "long", "SLURM_QOS": "short"}
+    site |= {"SRUN_CPUS_PER_TASK": "4", "SLURM_MEM_PER_CPU": "2G"}
+    assert srun_environment(site) == {**site, "SLURM_ACCOUNT": "lab"}
+
+
+@system
 def test_interrupted_run_cancels_a_job_that_waits(demo, slurm):
     append_to(demo / "gpuwheel.toml", '[hardware.cpu]\npartition = "closed"')
     with start_smoke("--on=slurm", "--only", CPU) as smoke:
@@ -204,7 +235,7 @@ def test_container_has_no_network_and_no_compiler(gpuwheel, demo, only_test):
 def test_engine_that_cannot_pass_the_gpu_through_says_so(gpuwheel, demo, driver):
     driver()
     result = gpuwheel("smoke", "--on=docker", "--only", CU130, "--json")
-    assert "gpu" in result.message("smoke-not-run")
+    assert "docker cannot give a container Stand-in 90" in result.message("smoke-not-run")
 
 
 @pytest.mark.parametrize("name", ["H1000", "Ampere;Hopper"])

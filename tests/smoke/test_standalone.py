@@ -20,7 +20,7 @@ def run_standalone(tmp_path):
         signature = "def test(gpuwheel_cell, gpuwheel_device, gpuwheel_route):"
         (tmp_path / "test_one.py").write_text(f"import os, sys\n{signature}\n    {body}\n")
         command = [sys.executable, "-B", STANDALONE_RUNNER, "--lt=on", *options, "test_one.py"]
-        env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUDA_VISIBLE_DEVICES": "0"}
+        env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUDA_VISIBLE_DEVICES": "0,1"}
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 
     return run

@@ -15,7 +15,7 @@ def show_runs(output: Output, verdict: Verdict) -> None:
     for state in states:
         for run in state.evidence.runs:
             result = run.result
-            why_not = state.why_not_counted(run)
+            why_not = state.why_not_decisive(run)
             counted = f"no: {why_not}" if why_not else "yes"
             tests = result.test_counts or "-"
             rows.append([state.cell.id, result.status, result.place_and_host, tests, counted])
@@ -45,7 +45,7 @@ def describe_runs(state: CellState) -> list[dict[str, object]]:
             "time": run.result.time,
             "sha256": run.result.sha256,
             "tests": run.result.tests,
-            "not_counted": state.why_not_counted(run),
+            "not_counted": state.why_not_decisive(run),
             "withdrawn": [withdrawal.reason for withdrawal in state.evidence.withdrawals_of(run)],
         }
         for run in state.evidence.runs

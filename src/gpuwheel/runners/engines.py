@@ -17,7 +17,6 @@ from gpuwheel.core.errors import EngineError, GpuwheelError
 from gpuwheel.core.process import capture, running
 
 _ANSWER_SECONDS = 20
-_NVIDIA_CDI_PREFIX = "nvidia.com/gpu="
 
 
 class ContainerEngine(ABC):
@@ -31,6 +30,8 @@ class ContainerEngine(ABC):
     fedora_package: str
     wake_command: str
     """What a user should run if it is installed and does not answer."""
+    runs_gpu_hook: bool
+    """Whether its option --gpus runs the vendor's hook. Podman 4 silently ignores that."""
 
     @property
     def is_installed(self) -> bool:
@@ -45,10 +46,18 @@ class ContainerEngine(ABC):
         except GpuwheelError as error:
             raise EngineError(f"{self.name} does not answer: {error}") from None
 
+    def can_give(self, access: DeviceAccess) -> bool:
+        """Tell whether the engine has this way of giving a container GPUs."""
+        return self.runs_gpu_hook or not access.hook_devices
+
     def device_options(self, access: DeviceAccess) -> list[str]:
         """Return the options that give a container the GPUs."""
-        options = self._cdi_options(access) if access.cdi_device else []
-        options += [f"--device={node}" for node in access.nodes]
+        options = []
+        if access.hook_devices:
+            # The option's value is a row of CSV, so a list within it needs quotes of its own.
+            options.append(f'--gpus="device={",".join(access.hook_devices)}"')
+        options += [f"--device={device}" for device in (*access.cdi_devices, *access.nodes)]
+        options += [f"--env={name}={value}" for name, value in access.variables]
         if access.unconfined:
             options.append("--security-opt=seccomp=unconfined")
         if access.nodes:
@@ -64,10 +73,6 @@ class ContainerEngine(ABC):
         """Ask the engine something, and raise `GpuwheelError` if it cannot be used."""
 
     @abstractmethod
-    def _cdi_options(self, access: DeviceAccess) -> list[str]:
-        """Return the options for a device of the Container Device Interface."""
-
-    @abstractmethod
     def _group_options(self, access: DeviceAccess) -> list[str]:
         """Return the options that let the container's user open the device nodes."""
 
@@ -80,6 +85,7 @@ class Docker(ContainerEngine):
     debian_package = "docker.io"
     fedora_package = "moby-engine"
     wake_command = "sudo systemctl start docker"
+    runs_gpu_hook = True
 
     def serve_api(self) -> AbstractContextManager[str]:
         return contextlib.nullcontext(self._daemon_url())
@@ -94,14 +100,6 @@ class Docker(ContainerEngine):
         (context,) = json.loads(capture(["docker", "context", "inspect"], timeout=_ANSWER_SECONDS))
         return str(context["Endpoints"]["docker"]["Host"])
 
-    def _cdi_options(self, access: DeviceAccess) -> list[str]:
-        # Docker has its own option for NVIDIA's GPUs, which works where CDI is not set up.
-        if access.cdi_device.startswith(_NVIDIA_CDI_PREFIX):
-            device = f"--gpus={access.cdi_device.removeprefix(_NVIDIA_CDI_PREFIX)}"
-        else:
-            device = f"--device={access.cdi_device}"
-        return [device, *(f"--env={name}={value}" for name, value in access.variables)]
-
     def _group_options(self, access: DeviceAccess) -> list[str]:
         return [f"--group-add={group}" for group in access.groups]
 
@@ -114,6 +112,7 @@ class Podman(ContainerEngine):
     debian_package = "podman"
     fedora_package = "podman"
     wake_command = "podman info"
+    runs_gpu_hook = False
 
     @contextlib.contextmanager
     def serve_api(self) -> Iterator[str]:
@@ -134,10 +133,6 @@ class Podman(ContainerEngine):
 
     def _ping(self) -> None:
         capture(["podman", "info"], timeout=_ANSWER_SECONDS)
-
-    def _cdi_options(self, access: DeviceAccess) -> list[str]:
-        # The CDI specification says what to provide, so the variables are not needed.
-        return [f"--device={access.cdi_device}"]
 
     def _group_options(self, access: DeviceAccess) -> list[str]:
         # Without root, the host's group numbers mean nothing in the container.

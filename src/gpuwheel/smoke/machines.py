@@ -49,3 +49,11 @@ def optional_packages() -> list[str]:
     for backend in backends.every():
         globs += backend.devices.optional_packages
     return globs
+
+
+def machine_specific_packages() -> list[str]:
+    """Return globs for the packages that are made for one machine, of every vendor."""
+    globs: list[str] = []
+    for backend in backends.every():
+        globs += backend.devices.machine_specific_packages
+    return globs

@@ -18,7 +18,7 @@ from gpuwheel.matrix.cell import Cell
 from gpuwheel.project.smoke_tests import SmokeFiles
 from gpuwheel.smoke import archive_wheel, distro_wheel
 from gpuwheel.smoke.carried import ready_made_checks
-from gpuwheel.smoke.machines import optional_packages
+from gpuwheel.smoke.machines import machine_specific_packages, optional_packages
 from gpuwheel.smoke.payload.environment import allows_python
 from gpuwheel.smoke.payload.job import CellFacts, SmokeJob
 from gpuwheel.wheelhouse.directories import Artifact
@@ -114,6 +114,7 @@ class WheelUnderTest:
             wheel_sha256=self.artifact.sha256 if self.artifact.is_wheel else sha256_of(self.wheel),
             requires=self.test_requirements,
             optional_packages=optional_packages(),
+            machine_specific_packages=machine_specific_packages(),
             library_directory=distro_wheel.LIBRARY_DIRECTORY if is_repacked else None,
             archive=archive_wheel.ARCHIVE_PATH if self._is_archive else None,
             vendor_directories=[

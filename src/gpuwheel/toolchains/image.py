@@ -38,7 +38,7 @@ class ToolchainImage:
 
     def tag(self) -> str:
         """Return a tag that changes whenever the image's contents would."""
-        content = digest_of([self.containerfile(), self._links()])
+        content = digest_of([self.containerfile(), self.links(), self.files()])
         return f"localhost/gpuwheel:{self.tree.locked.name}-{content[:16]}"
 
     def build_context(self) -> io.BytesIO:
@@ -50,7 +50,16 @@ class ToolchainImage:
         context.seek(0)
         return context
 
-    def _links(self) -> dict[str, str]:
+    def directories(self) -> list[str]:
+        """Return the image's directories, each after its parent, relative to the root."""
+        return ["etc", "opt", "opt/python", "usr", "root"]
+
+    def files(self) -> dict[str, str]:
+        """Return the text of each file that is written for the image, by its path."""
+        return {"etc/passwd": "root:x:0:0::/root:/bin/bash\n", "etc/group": "root:x:0:\n"}
+
+    def links(self) -> dict[str, str]:
+        """Return the target of each symbolic link, by its path."""
         links = dict(self.skeleton.links)
         for home in python_homes(self.tree):
             links[home.lstrip("/")] = f"{TOOLCHAIN_PATH}/venv"
@@ -61,13 +70,13 @@ class ToolchainImage:
         with tarfile.open(fileobj=rootfs, mode="w") as archive:
             if self.skeleton.lib64:
                 archive.add(self.skeleton.lib64, "lib64", filter=_owned_by_root)
-            for name in ("etc", "opt", "opt/python", "usr", "root"):
+            for name in self.directories():
                 _add_directory(archive, name, 0o755)
             _add_directory(archive, "tmp", 0o1777)
-            for name, target in self._links().items():
+            for name, target in self.links().items():
                 _add_symlink(archive, name, target)
-            _add_file(archive, "etc/passwd", b"root:x:0:0::/root:/bin/bash\n")
-            _add_file(archive, "etc/group", b"root:x:0:\n")
+            for name, text in self.files().items():
+                _add_file(archive, name, text.encode())
         return rootfs.getvalue()
 
 

@@ -42,6 +42,9 @@ def reconciled(run: Evidence) -> Evidence:
 
     A result may come from another machine or another release, so its status is not taken on trust.
     """
+    is_simulated = run.device is not None and run.device.simulated
+    if is_simulated:
+        run = _without_passed_operations(run)
     counted_outcomes = {outcome for outcome, count in run.tests.items() if count}
     outcomes = counted_outcomes | {case.outcome for case in run.cases}
     operation_statuses = {operation.status for operation in run.ops.values()}
@@ -55,10 +58,21 @@ def reconciled(run: Evidence) -> Evidence:
         status, contradiction = "not-run", "none of its tests passed"
     elif run.status == "passed" and "not-run" in outcomes:
         status, contradiction = "not-run", "one of its tests has no outcome"
+    elif run.status == "passed" and is_simulated:
+        status, contradiction = "simulated", "its device was not hardware"
     else:
         return run
     reason = f"it is recorded as '{run.status}', but {contradiction}"
     return run.model_copy(update={"status": status, "reason": reason})
+
+
+def _without_passed_operations(run: Evidence) -> Evidence:
+    """Return a run on a simulated device with each operation that it calls passed as simulated."""
+    ops = dict(run.ops)
+    for name, operation in run.ops.items():
+        if operation.status == "passed":
+            ops[name] = operation.model_copy(update={"status": "simulated"})
+    return run.model_copy(update={"ops": ops})
 
 
 def is_failure(run: Evidence) -> bool:

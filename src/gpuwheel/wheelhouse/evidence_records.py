@@ -110,6 +110,9 @@ class Evidence(ContentNamedFile):
     def place(self) -> str:
         """The device and the modes as messages name them, as in "NVIDIA H100 (jit)"."""
         device_name = self.device.name if self.device else "no device"
+        # Any other status would read as if it came from the hardware of that name.
+        if self.device and self.device.simulated and self.status != "simulated":
+            device_name = f"a simulated {device_name}"
         if not self.modes:
             return device_name
         return f"{device_name} ({', '.join(self.modes)})"

@@ -1,17 +1,20 @@
 """How smoke tests find a back end's GPUs, and how a container is given them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceAccess:
-    """What a container needs in order to use the GPUs, in terms that suit any engine."""
+    """One way to give a container some GPUs, in terms that suit any engine."""
 
-    cdi_device: str = ""
-    """The GPUs' name in the Container Device Interface, as in "nvidia.com/gpu=all"."""
+    hook_devices: tuple[str, ...] = ()
+    """The GPUs' UUIDs, for the vendor's hook that Docker runs for its option --gpus."""
+    cdi_devices: tuple[str, ...] = ()
+    """The GPUs' names in the Container Device Interface (CDI), as in "nvidia.com/gpu=0"."""
     nodes: tuple[str, ...] = ()
-    """Device nodes, or directories of them, to pass through."""
+    """Device nodes to pass through."""
     groups: tuple[int, ...] = ()
     """The numeric groups that own those nodes, since an image's names for them differ."""
     variables: tuple[tuple[str, str], ...] = ()
@@ -28,7 +31,7 @@ class Devices:
 
     Kits and distro recipes carry a copy to machines without gpuwheel, so the file must run on
     Python 3.10 and import only the standard library. `Finder` in `gpuwheel.smoke.payload.devices`
-    describes the two functions that it defines.
+    describes the functions that it defines.
     """
 
     smoke_modes: tuple[str, ...] = ()
@@ -40,6 +43,24 @@ class Devices:
     optional_packages: tuple[str, ...] = ()
     """Globs for the packages that tests may start without, as a system toolkit can replace them."""
 
-    def container_access(self) -> DeviceAccess:
-        """Return what a container on this machine needs in order to use the GPUs."""
-        return DeviceAccess()
+    machine_specific_packages: tuple[str, ...] = ()
+    """Globs for the packages of which a test machine's own copy comes before a kit's."""
+
+    grant_variables: tuple[str, ...] = ()
+    """The variables by which a user or a scheduler limits a process to some of the GPUs."""
+
+    variables_to_withhold: tuple[tuple[str, str], ...] = ()
+    """The settings that keep these GPUs out of a container whose image asks for them."""
+
+    mounts_driver: bool = False
+    """Whether a container is given the driver's programs and libraries along with the GPUs."""
+
+    container_tip: str = ""
+    """What to do if no container can be given the GPUs, in whole sentences."""
+
+    def container_access(self, selectors: Sequence[str]) -> list[DeviceAccess]:
+        """List the ways to give a container on this machine just these GPUs, best first.
+
+        `selectors` are the finder's. Which way works depends on how the machine is set up.
+        """
+        return []

@@ -49,6 +49,16 @@ class CellState:
         """The smoke runs that count for or against the artifact as it is now."""
         return [run.result for run in self.evidence.runs if not self.why_not_counted(run)]
 
+    def why_not_decisive(self, run: StoredRun) -> str | None:
+        """Say why a run can neither release nor block the artifact, for a list of all runs.
+
+        A simulated run is of the artifact as it is now, and so has its place in the report.
+        """
+        why_not = self.why_not_counted(run)
+        if not why_not and run.result.status == "simulated":
+            return "simulated"
+        return why_not
+
     def why_not_counted(self, run: StoredRun) -> str | None:
         """Say why a run counts neither for nor against the artifact, or return None if it does.
 

@@ -4,11 +4,13 @@ This module knows no GPU vendor. Each back end has a finder, a Python file that 
 one and that is loaded by the back end's name.
 """
 
+import contextlib
 import functools
 import importlib.util
+import platform
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -29,9 +31,11 @@ class Device:
     selector: str = ""
     """What identifies this GPU in the vendor's *_VISIBLE_DEVICES variable."""
     simulated: bool = False
-    """Whether a stand-in answered, with no hardware behind it."""
+    """Whether an emulator, a translator or a stand-in answered in place of such hardware."""
     backend: str = ""
     """The back end whose finder listed this GPU. It is empty for the CPU."""
+    why_simulated: str = ""
+    """What stands in for the hardware, as in "AMD's emulator rocjitsu is loaded"."""
 
     @property
     def is_gpu(self) -> bool:
@@ -43,18 +47,27 @@ class Device:
         """An NVIDIA GPU's compute capability, as in 90. It is 0 for any other device."""
         return int(self.arch.removeprefix("sm_")) if self.arch.startswith("sm_") else 0
 
+    def simulated_because(self, reason: str) -> "Device":
+        """Return this device as a simulated one if there is a reason. An earlier one stands."""
+        if self.simulated or not reason:
+            return self
+        return replace(self, simulated=True, why_simulated=reason)
+
 
 class Finder(Protocol):
-    """The functions that a back end's finder file defines."""
+    """The functions that a back end's finder file defines. The last is optional."""
 
     def find_gpus(self) -> list[dict[str, Any]]:
-        """Describe each GPU, or raise RuntimeError with the reason why there is none.
+        """Describe each granted GPU, or raise RuntimeError with the reason why there is none.
 
         A description has the fields of `Device`, other than `backend`.
         """
 
     def visibility_variables(self, selector: str | None) -> dict[str, str]:
         """Return the variables under which a process sees only that GPU, or for None, no GPU."""
+
+    def why_simulated(self) -> str:
+        """Say what stood in for the GPU in this process, which has run tests, if anything did."""
 
 
 @dataclass(frozen=True)
@@ -85,15 +98,45 @@ def search_for_gpus(backend: str, finders: Finders) -> GpuSearch:
         descriptions = _load_finder(backend, finders[backend]).find_gpus()
     except RuntimeError as error:
         return GpuSearch([], str(error))
-    return GpuSearch([Device(**fields, backend=backend) for fields in descriptions])
+    emulator = why_cpu_is_emulated()
+    gpus = [Device(**fields, backend=backend) for fields in descriptions]
+    return GpuSearch([gpu.simulated_because(emulator) for gpu in gpus])
+
+
+def why_cpu_is_emulated() -> str:
+    """Name the emulator that runs this Python, such as qemu-user, or give "" if there is none.
+
+    An emulator answers for uname and /proc/self/exe itself, and leaves these files to the kernel.
+    """
+    with contextlib.suppress(OSError):
+        program = Path("/proc/thread-self/exe").readlink()
+        if program != Path("/proc/self/exe").readlink():
+            return f"the CPU is emulated by {program.name}"
+    with contextlib.suppress(OSError):
+        real_arch = Path("/proc/sys/kernel/arch").read_text().strip()
+        if real_arch != platform.machine():
+            return f"the CPU is emulated on {real_arch}"
+    return ""
+
+
+def why_tests_were_simulated(device: Device, finders: Finders) -> str:
+    """Say what stood in for a GPU in this process, which has run tests on it, or give "".
+
+    The tests' own settings and code can bring in an emulator that the search for GPUs never saw.
+    """
+    if device.simulated or device.backend not in finders:
+        return ""
+    finder = _load_finder(device.backend, finders[device.backend])
+    return finder.why_simulated() if hasattr(finder, "why_simulated") else ""
 
 
 def one_of_each_kind(gpus: Iterable[Device]) -> list[Device]:
-    """Keep the first GPU of each product name, since a second would show nothing new."""
-    by_name: dict[str, Device] = {}
+    """Keep the first GPU of each product, since a second would show nothing new."""
+    by_kind: dict[tuple[str, str, bool], Device] = {}
     for gpu in gpus:
-        by_name.setdefault(gpu.name, gpu)
-    return list(by_name.values())
+        # HIP calls several architectures "AMD Radeon Graphics".
+        by_kind.setdefault((gpu.name, gpu.arch, gpu.simulated), gpu)
+    return list(by_kind.values())
 
 
 def visibility_variables(device: Device, finders: Finders) -> dict[str, str]:

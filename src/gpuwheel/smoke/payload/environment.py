@@ -34,8 +34,14 @@ class PackageSelection:
     resolved the kit's wheels against each other.
     """
 
-    def __init__(self, offered: Sequence[Path], optional: Sequence[str]) -> None:
-        """Choose among the `offered` wheels. What matches a glob in `optional` may be absent."""
+    def __init__(
+        self, offered: Sequence[Path], optional: Sequence[str], machine_specific: Sequence[str] = ()
+    ) -> None:
+        """Choose among the `offered` wheels.
+
+        What matches a glob in `optional` may be absent. What matches one in `machine_specific` is
+        borrowed if possible, even though it is offered.
+        """
         self.wheels: list[Path] = []
         """The wheels to install. The first is the one under test."""
         self.borrowed: list[metadata.Distribution] = []
@@ -45,6 +51,7 @@ class PackageSelection:
         """The wheel's package and its dependencies, without what only the tests require."""
         self._offered = offered
         self._optional = optional
+        self._machine_specific = machine_specific
         self._dependencies: dict[str, list[str]] = {}
         self._followed_extras: set[tuple[str, str]] = set()
 
@@ -73,7 +80,7 @@ class PackageSelection:
     def _choose(self, name: str, requirement: Requirement) -> None:
         """Decide where one package comes from, or raise UnfitError if it cannot be had."""
         wheel = self._newest_offered(name, requirement.specifier)
-        if wheel:
+        if wheel and not package_matches(name, self._machine_specific):
             self._take_wheel(wheel)
             return
         for distribution in metadata.distributions(name=name):
@@ -82,6 +89,9 @@ class PackageSelection:
                 self.versions[name] = f"{distribution.version} (this machine's)"
                 self._dependencies[name] = distribution.requires or []
                 return
+        if wheel:
+            self._take_wheel(wheel)
+            return
         if not package_matches(name, self._optional):
             raise UnfitError(
                 f"neither the kit nor this Python {_PYTHON} has {requirement}; install it, or make "

@@ -72,6 +72,8 @@ class SmokeJob:
     """The wheels that the kit offers for all of those requirements."""
     optional_packages: list[str]
     """Globs for the requirements that may be absent, as a system toolkit can replace them."""
+    machine_specific_packages: list[str] = field(default_factory=list)
+    """Globs for the packages of which the test machine's own copy comes before the kit's."""
     library_directory: str | None
     """Where a distro's shared libraries are installed, relative to site-packages."""
     archive: str | None = None

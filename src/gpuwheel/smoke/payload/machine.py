@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from importlib import metadata
 from typing import Any
 
-from .devices import Device, Finders, one_of_each_kind, search_for_gpus
+from .devices import Device, Finders, one_of_each_kind, search_for_gpus, why_cpu_is_emulated
 from .job import SmokeJob, UnfitError
 
 _ARCH_BY_WINDOWS_NAME = {"AMD64": "x86_64", "ARM64": "aarch64"}
@@ -29,6 +29,8 @@ class Machine:
     free_threaded: bool
     wine: bool
     """Whether this is a Windows Python that runs under Wine."""
+    why_emulated: str = ""
+    """What emulates the CPU for this Python, or "" if it runs natively."""
     gpus: list[Device]
     why_no_gpu: dict[str, str]
     """For each back end that was asked, why it found no GPU, or "" if it found one."""
@@ -48,6 +50,7 @@ class Machine:
             python=platform.python_version(),
             free_threaded=bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
             wine=sys.platform == "win32" and hasattr(ctypes.CDLL("ntdll"), "wine_get_version"),
+            why_emulated=why_cpu_is_emulated(),
             gpus=[gpu for search in searches.values() for gpu in search.gpus],
             why_no_gpu={name: search.why_none for name, search in searches.items()},
             large_packages=_installed_versions(large_packages) if large_packages else {},
@@ -63,16 +66,19 @@ class Machine:
         """Return one device of each kind that can run the job, or raise UnfitError if none can."""
         cell = job.cell
         if (self.os, self.arch) != (cell.os, cell.arch):
-            raise UnfitError(f"this is not a {cell.os} {cell.arch} machine")
+            raise UnfitError(
+                f"it is built for {cell.os} {cell.arch}, and this machine is {self.os} "
+                f"{self.arch}; test it on a machine of its own kind, by a kit or over ssh"
+            )
         usable_modes = [] if self.wine else job.supported_modes
         if not set(job.modes).issubset(usable_modes):
             raise UnfitError("forced JIT and compute-sanitizer are for NVIDIA GPUs")
-        if self.wine:
-            # No GPU is in reach, but the library can still be loaded and its CPU code be run.
+        served = [gpu for gpu in self.gpus if gpu.arch in job.operations_by_arch]
+        if self.wine and not served:
+            # With no GPU in reach, the library can still be loaded and its CPU code be run.
             return [Device("CPU under Wine", self.arch, simulated=True)]
         if not job.needs_gpu:
-            return [Device("CPU", self.arch)]
-        served = [gpu for gpu in self.gpus if gpu.arch in job.operations_by_arch]
+            return [Device("CPU", self.arch).simulated_because(self.why_emulated)]
         if not served:
             raise UnfitError(self._why_none_is_served(job))
         return one_of_each_kind(served)

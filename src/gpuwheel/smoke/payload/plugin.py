@@ -189,12 +189,17 @@ class _Recorder:
         """Record that pytest ran to its end, and which files the tests used."""
         for stray in self._watcher.strays():
             _record(verdict.FaultEvent(f"{stray}, which is not one of the installed files"))
+        # The main process of pytest-xdist starts the others, and collects nothing itself.
+        started_process = self._watcher.started_process and bool(self._collected)
+        # This may start a process too, which is not the tests' doing.
+        device = devices.Device(**_job().device)
+        why_simulated = devices.why_tests_were_simulated(device, devices.carried_finders())
         finish = verdict.FinishEvent(
             libraries=_loaded_libraries(),
             used_installed_file=self._watcher.used_any_file(),
             loaded_installed_library=self._watcher.loaded_any_library(),
-            # The main process of pytest-xdist starts the others, and collects nothing itself.
-            started_process=self._watcher.started_process and bool(self._collected),
+            started_process=started_process,
+            why_simulated=why_simulated,
         )
         _record(finish)
 

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from . import archive, jit, sanitizer
@@ -15,7 +15,7 @@ from .devices import Device, carried_finders, visibility_variables
 from .environment import VirtualEnvironment
 from .installed import PlacedTests, forget_imports, require_installed_files
 from .job import JIT, SANITIZER, SmokeJob
-from .verdict import CaseEvent, PluginJob, SmokeVerdict, judge, read_events
+from .verdict import CaseEvent, PluginJob, SmokeVerdict, judge, read_events, simulation_seen_in
 
 _LOG_TAIL_CHARACTERS = 20_000
 _POLL_SECONDS = 0.05
@@ -27,14 +27,25 @@ _MISSING_PLUGIN = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class PytestRun:
+    """What came of running the tests on one device."""
+
+    device: Device
+    """The device, which is now simulated if the tests themselves brought in an emulator."""
+    verdict: SmokeVerdict
+    log: str
+    """The end of pytest's output."""
+
+
 def run_tests(
     job: SmokeJob,
     device: Device,
     environment: VirtualEnvironment,
     placed: PlacedTests,
     timeout: float,
-) -> tuple[SmokeVerdict, str]:
-    """Run the tests, and return the verdict and the end of the log."""
+) -> PytestRun:
+    """Run the tests on a device, and judge them."""
     tests = placed.directory
     installation_file = tests.with_suffix(".installation")
     events_file = tests.with_suffix(".events")
@@ -70,9 +81,16 @@ def run_tests(
     log = log_file.read_text("utf-8", errors="replace")
     refusal = _MISSING_PLUGIN.search(log) if exit_status == _USAGE_ERROR else None
     if refusal and not any(isinstance(event, CaseEvent) for event in events):
-        return _refused(refusal[0], job), log[-_LOG_TAIL_CHARACTERS:]
+        return PytestRun(device, _refused(refusal[0], job), log[-_LOG_TAIL_CHARACTERS:])
 
-    verdict = judge(events, exit_status, operations, simulated=device.simulated)
+    device = device.simulated_because(simulation_seen_in(events))
+    verdict = judge(
+        events,
+        exit_status,
+        operations,
+        simulated=device.simulated,
+        why_simulated=device.why_simulated,
+    )
     if not events and exit_status and log.strip():
         verdict = replace(verdict, reason=f"{verdict.reason}: {log.strip().splitlines()[-1]}")
     verdict = _require_cell_libraries(verdict, job)
@@ -88,7 +106,7 @@ def run_tests(
         verdict = replace(verdict, status="not-run", reason=reason)
 
     log += sanitizer_report + placed.explanation
-    return verdict, log[-_LOG_TAIL_CHARACTERS:]
+    return PytestRun(device, verdict, log[-_LOG_TAIL_CHARACTERS:])
 
 
 def _settings_file(job: SmokeJob, tests: Path) -> str:

@@ -73,8 +73,10 @@ class JobRunner:
         for number, device in enumerate(devices):
             tests = shutil.copytree(self.kit / job.tests, scratch / f"tests{number}")
             placed = place_tests(job, tests, installation)
-            verdict, log = run_tests(job, device, environment, placed, self.timeout)
-            yield SmokeResult.of(job, device, python, verdict, packages=selection.versions, log=log)
+            run = run_tests(job, device, environment, placed, self.timeout)
+            yield SmokeResult.of(
+                job, run.device, python, run.verdict, packages=selection.versions, log=run.log
+            )
 
     def _select_packages(self, job: SmokeJob) -> PackageSelection:
         """Check that the wheel is intact, and find everything that it and the tests require."""
@@ -82,7 +84,7 @@ class JobRunner:
         if _sha256_of(wheel) != job.wheel_sha256:
             raise UnfitError("the kit's wheel is not the one that it was made with")
         offered = [self.kit / path for path in job.packages]
-        selection = PackageSelection(offered, job.optional_packages)
+        selection = PackageSelection(offered, job.optional_packages, job.machine_specific_packages)
         selection.add_wheel(wheel)
         for requirement in job.requires:
             selection.require(requirement)

@@ -38,7 +38,8 @@ def main() -> int:
     finders = devices.carried_finders()
     args = _parse_arguments(finders)
     if args.cpu or args.backend == "cpu":
-        chosen = [devices.Device("CPU", platform.machine())]
+        cpu = devices.Device("CPU", platform.machine())
+        chosen = [cpu.simulated_because(devices.why_cpu_is_emulated())]
     else:
         search = devices.search_for_gpus(args.backend, finders)
         if not search.gpus:
@@ -100,7 +101,11 @@ def _test(
     command += map(os.path.abspath, args.tests)
     # pytest starts in another directory, so that the sources do not hide the installed package.
     exit_status = subprocess.run(command, env=env, cwd=scratch).returncode
-    return verdict.judge(verdict.read_events(events), exit_status, [], simulated=device.simulated)
+    recorded = verdict.read_events(events)
+    device = device.simulated_because(verdict.simulation_seen_in(recorded))
+    return verdict.judge(
+        recorded, exit_status, [], simulated=device.simulated, why_simulated=device.why_simulated
+    )
 
 
 def _find_installation(tests: list[str]) -> origins.Installation:

@@ -103,6 +103,8 @@ class FinishEvent:
     loaded_installed_library: bool = False
     started_process: bool = False
     """Whether the tests started another process, in which the plugin sees nothing."""
+    why_simulated: str = ""
+    """What stood in for the GPU in this process, although the machine has a real one."""
 
 
 PluginEvent = StartEvent | CollectionEvent | CaseEvent | RouteEvent | FaultEvent | FinishEvent
@@ -167,12 +169,17 @@ def read_events(path: Path) -> list[PluginEvent]:
 
 
 def judge(
-    events: Sequence[PluginEvent], exit_status: int | None, ops: Iterable[str], *, simulated: bool
+    events: Sequence[PluginEvent],
+    exit_status: int | None,
+    ops: Iterable[str],
+    *,
+    simulated: bool,
+    why_simulated: str = "",
 ) -> SmokeVerdict:
     """Decide how a run went, as a whole and for each of the promised operations `ops`.
 
     `exit_status` is pytest's, or None if pytest had to be stopped. `simulated` says that there was
-    no hardware behind the device.
+    no hardware behind the device, and `why_simulated` what there was instead.
     """
     selected: dict[str, list[str]] = {}
     deselected: set[str] = set()
@@ -194,6 +201,8 @@ def judge(
         status, reason = "failed", fault
     elif status != "failed" and describe_omissions(counts):
         reason += f" ({describe_omissions(counts)})"
+    if status == "simulated" and why_simulated:
+        reason += f": {why_simulated}"
 
     operations = {}
     for name in ops:
@@ -208,6 +217,14 @@ def judge(
         ops=operations,
         deselected=sorted(deselected),
     )
+
+
+def simulation_seen_in(events: Sequence[PluginEvent]) -> str:
+    """Say what stood in for the GPU in any of pytest's processes, or give "" if nothing did."""
+    for event in events:
+        if isinstance(event, FinishEvent) and event.why_simulated:
+            return event.why_simulated
+    return ""
 
 
 def describe_omissions(counts: dict[str, int]) -> str:

@@ -10,6 +10,7 @@ from gpuwheel.core.process import Log
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.runners.base import CommandLine
 from gpuwheel.smoke.machines import describe_this_machine
+from gpuwheel.smoke.payload.devices import Device
 from gpuwheel.smoke.under_test import WheelUnderTest
 
 AGENT_LOADER = "import sys;exec(eval(sys.stdin.buffer.readline()))"
@@ -98,9 +99,9 @@ class PlaceSchedule:
         return cls([SmokeTask(under_test, place, queue) for under_test in wheels])
 
 
-def require_device_here(under_test: WheelUnderTest) -> None:
-    """Raise UnfitError unless a device of this machine can run the wheel.
+def require_device_here(under_test: WheelUnderTest) -> list[Device]:
+    """Return the devices of this machine to test the wheel on, or raise UnfitError if it has none.
 
     A place calls this before it installs a toolchain or builds an image, which would be in vain.
     """
-    describe_this_machine([under_test.cell.backend]).devices_for(under_test.job)
+    return describe_this_machine([under_test.cell.backend]).devices_for(under_test.job)

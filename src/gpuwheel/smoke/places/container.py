@@ -1,4 +1,4 @@
-"""Test in a container on this machine, with the GPUs passed through and no network."""
+"""Test in a container on this machine, with no network and only the GPUs that it tests on."""
 
 import contextlib
 import logging
@@ -7,9 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuwheel import backends
+from gpuwheel.backends.base.devices import DeviceAccess
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.process import CommandError
+from gpuwheel.core.text import comma_list
+from gpuwheel.matrix.cell import Cell
 from gpuwheel.runners.base import CommandLine, RunRequest
 from gpuwheel.runners.container import ContainerRunner, connect
+from gpuwheel.smoke.payload.devices import Device
+from gpuwheel.smoke.payload.job import UnfitError
 from gpuwheel.smoke.places.base import (
     AGENT_LOADER,
     THIS_MACHINE,
@@ -20,7 +26,9 @@ from gpuwheel.smoke.places.base import (
 from gpuwheel.smoke.under_test import WheelUnderTest
 from gpuwheel.toolchains import providers
 from gpuwheel.toolchains.cells import install_for
+from gpuwheel.toolchains.driver_image import DriverReadyImage
 from gpuwheel.toolchains.runtime import bare_python
+from gpuwheel.toolchains.toolchain import Toolchain
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +52,7 @@ class ContainerPlace:
 
     @contextlib.contextmanager
     def open(self, under_test: WheelUnderTest) -> Iterator[CommandLine]:
-        require_device_here(under_test)
+        gpus = [device for device in require_device_here(under_test) if device.is_gpu]
         cell = under_test.cell
         image = self._named_image(under_test)
         if image:
@@ -53,9 +61,42 @@ class ContainerPlace:
             request = self._toolchain_request(under_test)
             self.runner.check_can_start(request)
         logger.debug("%s: testing in the image %s", cell.id, request.image)
-        access = backends.get(cell.backend).devices.container_access()
-        with self.runner.open(replace(request, devices=access)) as command_line:
-            yield command_line
+        request = replace(request, variables={**request.variables, **_withheld_gpus(cell)})
+        if gpus:
+            request = replace(request, devices=self._find_access(request, gpus))
+        with self.runner.open(request) as command_line:
+            try:
+                yield command_line
+            except UnfitError as error:
+                if not gpus:
+                    raise
+                # The same question had a better answer outside, so the container is at fault.
+                raise GpuwheelError(
+                    f"this machine has {gpus[0].name}, but in {self.name}'s container {error}",
+                    tip=backends.get(cell.backend).devices.container_tip,
+                ) from None
+
+    def _find_access(self, request: RunRequest, gpus: Sequence[Device]) -> DeviceAccess:
+        """Return the first way to these GPUs with which the request's container starts."""
+        devices = backends.get(gpus[0].backend).devices
+        ways = devices.container_access([gpu.selector for gpu in gpus])
+        trial = replace(request, command=[request.command[0], "-c", ""])
+        refusals = []
+        for access in filter(self.runner.engine.can_give, ways):
+            try:
+                self.runner.capture(replace(trial, devices=access))
+            except CommandError as error:
+                logger.debug("%s does not take %s: %s", self.name, access, error)
+                refusals.append(_complaint(error))
+            else:
+                return access
+        try:
+            self.runner.capture(trial)
+        except CommandError as error:
+            message = f"{self.name} cannot start Python in {request.image}: {_complaint(error)}"
+            raise GpuwheelError(message) from None
+        message = f"{self.name} cannot give a container {comma_list(gpu.name for gpu in gpus)}"
+        raise GpuwheelError(": ".join([message, *refusals[:1]]), tip=devices.container_tip)
 
     def _named_image(self, under_test: WheelUnderTest) -> str | None:
         """Return the image of --image or, for a distro's package, the image that built it."""
@@ -87,7 +128,35 @@ class ContainerPlace:
             toolchain = install_for(self.context.matrix, cell, log)
             variables = toolchain.variables()
         request = toolchain.run_request(self.runner, log, variables)
+        if backends.get(cell.backend).devices.mounts_driver:
+            request = self._with_room_for_driver(request, toolchain)
         return replace(request, command=_agent(toolchain.base_python))
+
+    def _with_room_for_driver(self, request: RunRequest, toolchain: Toolchain) -> RunRequest:
+        """Exchange an image of gpuwheel's making for one that the driver can be mounted into."""
+        if toolchain.provider.fetch_image(toolchain, self.runner.images):
+            return request  # Somebody else's image is a whole system.
+        plain = toolchain.image()
+        image = DriverReadyImage(plain.tree, plain.skeleton, plain.labels)
+        self.runner.images.build(image.tag(), image.build_context, self.context.log)
+        variables = {**request.variables, "PATH": f"{request.variables['PATH']}:/usr/bin"}
+        return replace(request, image=image.tag(), variables=variables)
+
+
+def _withheld_gpus(cell: Cell) -> dict[str, str]:
+    """Return the variables that keep every other back end's GPUs out of a cell's container."""
+    variables: dict[str, str] = {}
+    for backend in backends.every():
+        if backend.name != cell.backend:
+            variables.update(backend.devices.variables_to_withhold)
+    return variables
+
+
+def _complaint(error: CommandError) -> str:
+    """Return the engine's own complaint. Docker follows it with a pointer to its help."""
+    lines = (error.output or str(error)).strip().splitlines()
+    complaints = [line for line in lines if "error" in line.lower()]
+    return (complaints or lines)[-1]
 
 
 def _agent(python: str | Path) -> list[str]:

@@ -6,7 +6,7 @@ The kit travels by srun's stdin, so the node needs no shared file system.
 import contextlib
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpuwheel import backends
@@ -24,13 +24,14 @@ from gpuwheel.smoke.places.base import (
     SmokeTask,
     TaskQueue,
 )
+from gpuwheel.smoke.places.slurm_environment import srun_environment
 from gpuwheel.smoke.under_test import WheelUnderTest
 
 # Slurm decides when a job runs, so many can be submitted at once.
 _QUEUE = TaskQueue("slurm", width=64)
-# Inside an allocation, the other SLURM_* variables would make srun start a step of that job.
-_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_ACCOUNT", "SLURM_QOS")
 _CANCEL_SECONDS = 30
+# With any of these, the site or the user has said how a job asks for its GPUs.
+_GPU_REQUEST_VARIABLES = ("SLURM_GRES", "SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_TASK")
 
 
 def schedule(where: str, wheels: Sequence[WheelUnderTest], context: PlaceContext) -> PlaceSchedule:
@@ -75,34 +76,35 @@ class SlurmPlace:
 
     hardware: Hardware
     minutes: int
-    """The job's time limit."""
+    """The job's time limit, unless the site has a default."""
     name = "slurm"
 
     @contextlib.contextmanager
     def open(self, under_test: WheelUnderTest) -> Iterator[CommandLine]:
         job_name = f"gpuwheel-{under_test.cell.id}-{uuid.uuid4().hex[:8]}"
-        env = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("SLURM_") or name.startswith(_KEPT_VARIABLES)
-        }
+        env = srun_environment(os.environ)
+        if self.hardware.gres is not None:
+            # srun would ask for these as well as for what the matrix names.
+            env = {name: value for name, value in env.items() if name not in _GPU_REQUEST_VARIABLES}
         try:
-            yield CommandLine(self._srun_command(job_name, under_test.cell), env)
+            yield CommandLine(self._srun_command(job_name, under_test.cell, env), env)
         finally:
             # Killing srun does not always end its job, least of all one that is still pending.
             with contextlib.suppress(CommandError):
                 capture(["scancel", f"--name={job_name}"], env=env, timeout=_CANCEL_SECONDS)
 
-    def _srun_command(self, job_name: str, cell: Cell) -> list[str]:
+    def _srun_command(self, job_name: str, cell: Cell, env: Mapping[str, str]) -> list[str]:
+        """Make the command, in which the matrix overrides the site's defaults, and they ours."""
         hardware = self.hardware
         gres = hardware.gres
-        if gres is None and backends.get(cell.backend).has_gpu:
+        has_gpu_request = any(env.get(name) for name in _GPU_REQUEST_VARIABLES)
+        if gres is None and not has_gpu_request and backends.get(cell.backend).has_gpu:
             gres = "gpu:1"
         options = {
             "job-name": job_name,
             "nodes": 1,
             "ntasks": 1,
-            "time": self.minutes,
+            "time": None if env.get("SLURM_TIMELIMIT") else self.minutes,
             "partition": hardware.partition,
             "constraint": hardware.constraint,
             "gres": gres,
