@@ -7,7 +7,7 @@ import pytest
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.matrix.load import load_matrix
-from gpuwheel.toolchains import conda, load_pins, pypi
+from gpuwheel.toolchains import conda, load_pins, pypi, sizes
 from gpuwheel.toolchains import request as request_module
 from gpuwheel.toolchains.cells import requests_for
 from gpuwheel.toolchains.debian import DebianPackages
@@ -41,6 +41,7 @@ def archives(monkeypatch):
     monkeypatch.setattr(conda, "resolve", archives.resolve)
     monkeypatch.setattr(pypi, "resolve", lambda *_, **__: [])
     monkeypatch.setattr(DebianPackages, "resolve", lambda *_: {})
+    monkeypatch.setattr(sizes, "measure", lambda *_: {})
     monkeypatch.setattr(load_pins, "pin", lambda asked: LoadPins(request=tuple(asked.load.terms())))
     monkeypatch.setattr(Toolchain, "describe", lambda _: {"kind": "conda", "python": "3.12"})
     return archives
