@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import platform
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -90,6 +91,9 @@ def _build_and_admit(
 ) -> CellResult:
     """Take one cell from its image to the wheelhouse. The caller must hold the directory's lock."""
     with _cell_log(directory.log, cell, job.progress) as log, scratch_directory() as work:
+        if cell.arch != platform.machine():
+            message = f"a distro's package is never cross-built, and this is no {cell.arch} host"
+            raise GpuwheelError(message)
         cuda = _install_toolkit(job.matrix, cell, log) if mounts_toolkit(cell) else None
         base = choose_base_image(job.recipe, cell, runner, log)
         build = PackageBuild(

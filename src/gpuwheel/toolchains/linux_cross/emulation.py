@@ -20,6 +20,8 @@ _ELF_MAGIC = b"\x7fELF"
 _MACHINE_OFFSET = 18
 _EM_AARCH64 = 183
 _SYSTEM_DIRECTORY = "cross/system"
+# A program from PyPI, such as its CMake, counts on these as on glibc.
+_MANYLINUX_LIBRARIES = ("libatomic.so.1", "libgcc_s.so.1", "libstdc++.so.6", "libz.so.1")
 _RUNNER = "cross/run"
 
 
@@ -42,13 +44,16 @@ def binary_behind(program: Path) -> Path:
 
 
 def prepare(tree: ToolchainTree) -> None:
-    """Give the emulator the target's glibc, and write the script that `runner_of` names."""
+    """Give the emulator the target's system libraries, and write the script of `runner_of`."""
     # qemu looks for every absolute path in this directory first. The whole sysroot would not do,
     # since its /etc and /usr would hide the build's own.
-    system = tree.root / _SYSTEM_DIRECTORY
+    system = tree.root / _SYSTEM_DIRECTORY / "lib64"
     system.mkdir(parents=True)
-    for name in ("lib", "lib64"):
-        (system / name).symlink_to(os.path.relpath(tree.on_disk(tree.sysroot / "lib64"), system))
+    system.with_name("lib").symlink_to(system.name)
+    libraries = list(tree.on_disk(tree.sysroot / "lib64").iterdir())
+    libraries += [tree.on_disk(tree.target_prefix / "lib" / name) for name in _MANYLINUX_LIBRARIES]
+    for library in libraries:
+        (system / library.name).symlink_to(os.path.relpath(library, system))
 
     read_machine = shlex.join([str(tree.prefix / "bin/od"), "-An", "-tu1", "-N1"])
     _write_script(
