@@ -12,7 +12,7 @@
 #if defined(__cplusplus)
 #define LG_FIELD(function) decltype(::function) *function;
 #else
-#define LG_FIELD(function) __typeof__(function) *function;
+#define LG_FIELD(function) __typeof__(&function) function;
 #endif
 #define LG_SYMBOL(function) {LG_QUOTE(function), &api.function},
 
