@@ -146,10 +146,10 @@ def test_pytorch_extension_builds_pins_and_imports(gpuwheel, init, tmp_path):
     result = gpuwheel("build", "--engine=docker", "--json")
     assert result.status == 0, result.text
     (wheel,) = (cell["wheel"] for cell in result.cells.values())
-    assert wheel.endswith("scale-0.4+cu13torch2.14cxx11abiTRUE-cp312-cp312-linux_x86_64.whl")
+    assert wheel.endswith("scale-0.4+cu13torch2.16cxx11abiTRUE-cp312-cp312-linux_x86_64.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site := tmp_path / "site")
-    assert "Requires-Dist: torch==2.14.*" in next(site.glob("*/METADATA")).read_text()
+    assert "Requires-Dist: torch==2.16.*" in next(site.glob("*/METADATA")).read_text()
     assert not list(site.glob("*.libs"))
 
     loaded = load_matrix(None)

@@ -606,13 +606,13 @@ def test_nothing_of_the_project_is_run(init, tmp_path):
     assert not (tmp_path / "mark").exists()
 
 
-@pytest.mark.parametrize("arguments", [[], ["--cuda=13.0"]])
-def test_pytorch_is_one_that_accepts_the_projects_cxx(init, arguments):
+@pytest.mark.parametrize(("arguments", "newest"), [([], "2.16"), (["--cuda=13.0"], "2.14")])
+def test_pytorch_is_one_that_accepts_the_projects_cxx(init, arguments, newest):
     assert (
         str(init(torch_project("flags += ['-std=c++17']"), *arguments).of("cuda").torch) == "2.13"
     )
     follows = "flags += ['-std=c++20' if torch.__version__ >= '2.14' else '-std=c++17']"
-    assert str(init(torch_project(follows), *arguments).of("cuda").torch) == "2.16"
+    assert str(init(torch_project(follows), *arguments).of("cuda").torch) == newest
 
 
 def test_cmakes_cxx_standard_counts_too(init):
