@@ -40,6 +40,7 @@ nav:
           - reference/loading.md
           - reference/smoke.md
           - reference/places.md
+          - reference/gpus.md
       - Releasing:
           - reference/gate.md
           - reference/evidence.md
