@@ -5,10 +5,10 @@ As for a wheel, the cache holds the body, and the stamp is added whenever the ar
 
 import gzip
 import io
-import tarfile
 from pathlib import Path
 
 from gpuwheel.binaries.artifact import STAMP_NAME
+from gpuwheel.core.compat import tarfile
 from gpuwheel.core.reproducible import normalize_tar_entry, source_date_epoch
 
 # At this level gzip is several times faster than at its highest, for files a percent larger.
