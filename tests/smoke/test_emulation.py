@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from gpuwheel.smoke.payload import main as kit_main
 from handmade import HandmadeRelease
 from helpers import CPU, CU130, append_to, replace_in, run, run_gpuwheel, tool
 
@@ -94,6 +95,15 @@ def test_a_kit_under_qemu_is_simulated(gpuwheel, demo, tmp_path):
     result = gpuwheel("smoke", "--import", tmp_path / "evidence.json", "--json")
     assert result.results[CPU]["device"]["simulated"]
     assert "evidence-missing" in gpuwheel("gate", "--only", CPU, "--json").codes("error")
+
+
+def test_a_kit_says_if_its_emulated_python_cannot_start_itself(tmp_path, monkeypatch):
+    # Without binfmt_misc, the kernel takes another processor's program for no program at all.
+    (tmp_path / "python").touch(0o755)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    monkeypatch.setattr(kit_main, "why_cpu_is_emulated", lambda: "the CPU is emulated")
+    with pytest.raises(SystemExit, match=r"Exec format error.*binfmt_misc"):
+        kit_main._require_subprocesses()
 
 
 def test_a_wheel_of_another_architecture_is_not_run(gpuwheel, demo):

@@ -70,6 +70,7 @@ def test_podman_on_ubuntu_with_a_specification_of_indices(gpuwheel, cdi):
     assert_ran_on_the_granted_gpu(gpuwheel("smoke", "--on=podman", "--only", CU130, "--json"))
 
 
+@pytest.mark.slow
 def test_podman_on_fedora_with_the_whole_toolchain(gpuwheel, cdi, demo, tmp_path, monkeypatch):
     cdi(UUIDS, programs="/bin")
     # ltgemm's lock has a toolchain that other tests have installed.
@@ -88,7 +89,9 @@ def test_podman_on_fedora_with_the_whole_toolchain(gpuwheel, cdi, demo, tmp_path
 @pytest.mark.parametrize(
     ("names", "says"),
     [
-        (["a", "b", "c"], "podman cannot give a container Stand-in 80"),
+        pytest.param(
+            ["a", "b", "c"], "podman cannot give a container Stand-in 80", marks=pytest.mark.slow
+        ),
         (["2", "1", "0"], "in podman's container the NVIDIA driver found no GPU"),
     ],
     ids=["no name for it", "out of date"],

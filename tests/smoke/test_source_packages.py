@@ -82,6 +82,7 @@ def amds_index(tmp_path):
     return index.as_uri()
 
 
+@pytest.mark.slow
 def test_amds_selector_package_travels_and_yields_to_the_machines_own(
     gpuwheel, demo, only_test, amds_index, tmp_path
 ):

@@ -46,6 +46,8 @@ def test_the_granted_gpu_is_found_and_tested_alone(hip_sdk, windows_packages, tm
     for name, source in standalone_files().items():
         shutil.copyfile(source, tmp_path / name)
     (tmp_path / "test_one.py").write_text(SEES_ONLY_ITS_GPU)
+    # With no root directory, pytest under Wine finds the test again through each link above it.
+    (tmp_path / "pytest.ini").touch()
     site = windows_packages("pytest")
     with wine_python() as (python, env):
 

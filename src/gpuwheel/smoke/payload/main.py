@@ -6,6 +6,7 @@ import io
 import json
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from .devices import carried_finders
+from .devices import carried_finders, why_cpu_is_emulated
 from .job import JIT, SANITIZER, KitManifest
 from .junit import write_junit
 from .machine import Machine
@@ -29,6 +30,7 @@ def main(kit: Path, manifest_json: dict[str, Any]) -> int:
     """Run the kit that is unpacked in the directory `kit`, and return the exit status."""
     manifest = KitManifest.from_json(manifest_json)
     args = _parse_arguments(manifest)
+    _require_subprocesses()
     # Both signals raise KeyboardInterrupt, so that pytest is killed and the scratch files go. A
     # shell's background job would otherwise ignore the first.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -93,6 +95,20 @@ def _parse_arguments(manifest: KitManifest) -> argparse.Namespace:
     add_mode_options(parser)
     parser.add_argument("--stream", action="store_true", help=argparse.SUPPRESS)  # For the agent.
     return parser.parse_args()
+
+
+def _require_subprocesses() -> None:
+    """Exit if this Python runs under an emulator through which it cannot start another."""
+    why_emulated = why_cpu_is_emulated()
+    if not why_emulated:
+        return
+    try:
+        subprocess.run([sys.executable, "-V"], capture_output=True)
+    except OSError as error:
+        sys.exit(
+            f"Not run: {why_emulated}, and this Python cannot start itself ({error.strerror}). "
+            "Register the emulator with binfmt_misc, or run the kit on real hardware."
+        )
 
 
 def _run_jobs(kit: Path, manifest: KitManifest, args: argparse.Namespace) -> Iterator[SmokeResult]:
