@@ -88,7 +88,7 @@ class WindowsHost:
     def run(self, directory, *command):
         with wine_python() as (_, env):
             # From 3.12 on, Python asks WMI about the platform if it can, which crashes Wine 8.
-            env["WINEDLLOVERRIDES"] += ";wbemprox=d"
+            env["WINEDLLOVERRIDES"] += ";_wmi.pyd=d"
             options = {"cwd": directory, "env": env | self.variables, "input": "", "text": True}
             done = subprocess.run(["wine", *command], capture_output=True, **options)
         return Result(done.returncode, done.stdout, done.stderr)

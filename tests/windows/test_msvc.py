@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from visual_studio import Installer, VisualStudio
 
 from gpuwheel.build.repair import repair_command
+from gpuwheel.build.shim.inside.commands import CompilerCommand
 from gpuwheel.core.versions import Version
 from gpuwheel.project.metadata import read_metadata
 from gpuwheel.toolchains import msvc
@@ -155,3 +156,17 @@ def test_only_the_toolsets_own_runtime_is_ever_bundled(toolchain, cell):
     (torch_libraries / "libiomp5md.dll").touch()
     added, excluded = options("torch")
     assert (added, {"msvcp140.dll", "libiomp5md.dll"} <= excluded) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("option", "expected"),
+    [
+        ("/Zi", True),
+        ("-ZI", True),
+        ('-Xcompiler="-O2 -Zi"', True),
+        ("/Z7", False),
+        ("-Ia/Zi", False),
+    ],
+)
+def test_compile_that_shares_a_pdb_is_told_apart(option, expected):
+    assert CompilerCommand([option, "/Fdall.pdb", "-c", "a.c"]).writes_shared_pdb == expected

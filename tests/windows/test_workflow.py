@@ -11,9 +11,11 @@ import pytest
 import yaml
 from visual_studio import add_compilers, dos
 
-from helpers import ROOT, WINDOWS, git, member
+from helpers import ROOT, WINDOWS, append_to, git, member
 
 pytestmark = [pytest.mark.system, pytest.mark.slow]
+
+WITHOUT_COPYFILE2 = 'import _winapi; vars(_winapi).pop("CopyFile2", None)'
 
 
 def check_out(directory):
@@ -37,6 +39,11 @@ def test_job_builds_and_imports_ltgemm(windows_host, windows_packages, cross_too
     checkout = tmp_path / "checkout"
     check_out(checkout)
     host.fetch_conda_packages(checkout / "matrix/release.lock")
+    # The locked Python would copy files by a function that Wine 8 lacks.
+    (tmp_path / "hook").mkdir()
+    (tmp_path / "hook/sitecustomize.py").write_text(WITHOUT_COPYFILE2)
+    hook = f"[project.env]\nPYTHONPATH = '{dos(tmp_path / 'hook')}'"
+    append_to(checkout / "matrix/release.toml", hook)
     (tmp_path / "constraints.txt").write_text("numpy<2")  # Wine 8 lacks what NumPy 2 calls.
     del host.variables["PYTHONPATH"]
     host.variables |= {"CI": "true", "PIP_CONSTRAINT": dos(tmp_path / "constraints.txt")}

@@ -22,6 +22,8 @@ _DEVICE_FILE_OPTIONS = {"-ptx", "--ptx", "-cubin", "--cubin"}
 _NO_HOST_LINK = re.compile(
     r"--?(S|fatbin|cuda|genco|optix-ir|ltoir|dlink|device-link|lib|(cuda|offload)-device-only)"
 )
+# nvcc takes it among other options, as in -Xcompiler="-O2 -Zi".
+_PDB_OPTION = re.compile(r"""(^|[\s=,"])[-/]Z[iI]($|[\s,"])""")
 # Where CMake, Meson, Autoconf, SCons and PyTorch's CMake files try a compiler out.
 _PROBE_PATH = re.compile(
     r"/CMakeFiles/(CMakeScratch|CMakeTmp|_CMakeLTOTest-\w+|[\d.]+[\w-]*/CompilerId\w+)/"
@@ -63,6 +65,11 @@ class CompilerCommand:
         """Whether it turns one source into an object, a cubin or PTX, as a compile cache can."""
         stops_early = (_OBJECT_OPTIONS | _DEVICE_FILE_OPTIONS) & set(self.options)
         return bool(stops_early) and len(self.sources) == 1 and not self.is_question
+
+    @property
+    def writes_shared_pdb(self) -> bool:
+        """Whether cl.exe adds to a PDB file that other compiles write too, which breaks sccache."""
+        return any(_PDB_OPTION.search(word) for word in self.arguments)
 
     @property
     def links(self) -> bool:

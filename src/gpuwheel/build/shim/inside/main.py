@@ -64,7 +64,8 @@ def main(program: str, *given: str) -> None:
     is_worth_caching = not is_probe or "/CMakeScratch/" in directory
     if cache and command.makes_one_file and is_worth_caching and name not in _NOT_CACHED:
         if "launcher" in cache:
-            _run([cache["launcher"], compiler, *arguments])
+            launcher = [] if command.writes_shared_pdb else [cache["launcher"]]
+            _run([*launcher, compiler, *arguments])
         _sibling("launcher_main").main(cache, compiler, _with_real_host_compiler(arguments))
     _run([compiler, *arguments])
 
