@@ -127,6 +127,8 @@ def release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
     copy_ltgemm(folder)
     commit_all(folder)
-    result = run_gpuwheel("build", "--engine=local", "--locked", "--only=linux-x86_64-c*", cwd=folder)
+    result = run_gpuwheel(
+        "build", "--engine=local", "--locked", "--only=linux-x86_64-c*", cwd=folder
+    )
     assert result.status == 0, result.text
     return folder

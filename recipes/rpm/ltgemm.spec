@@ -12,7 +12,7 @@
 %if %{with distro_gpus}
 %global gpu_list %{rocm_gpu_list_default}
 %endif
-%{!?gpu_list:%global gpu_list "gfx908;gfx90a;gfx942;gfx950;gfx1030;gfx1100;gfx1151;gfx1201"}
+%{!?gpu_list:%global gpu_list "gfx906;gfx908;gfx90a;gfx942;gfx950;gfx1030;gfx1100;gfx1201"}
 %{!?cuda_archs:%global cuda_archs "75-real;80-real;86-real;89-real;90;100-real;120-real"}
 %{!?cuda_home:%global cuda_home /usr/local/cuda}
 

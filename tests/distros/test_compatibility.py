@@ -24,7 +24,7 @@ IN_EVERY_TEMPLATE = {
     "p.about.backend, p.recipe.check_on_cpu, p.folder.is_dir()": (
         "('scikit_build_core', True, True)"
     ),
-    "p.variants | list, p.cells[0].id": "(['rocm', 'cuda', 'cpu'], 'linux-x86_64-rocm6.4')",
+    "p.variants | list, p.cells[0].id": "(['rocm', 'cuda', 'cpu'], 'linux-x86_64-rocm7.2')",
     "p.license.spdx, p.license.gentoo, p.license.debian, p.license.debian_texts": (
         "('Apache-2.0', 'Apache-2.0', 'Apache-2.0', {'Apache-2.0': 'Apache-2.0'})"
     ),

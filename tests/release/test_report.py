@@ -38,7 +38,7 @@ def reported(gpuwheel, house, testify):
 
 def test_markdown_has_a_row_for_each_cell_and_keeps_text_as_text(reported):
     text = (reported / "report.md").read_text()
-    assert "| CUDA | Gate | Size | T4 (sm_75) | A100 (sm_80) |" in text
+    assert "| CUDA | Gate | Size | T4, T4G (sm_75) | A100 (sm_80) |" in text
     (row,) = (line for line in text.splitlines() if line.startswith(f"| {CU130} |"))
     assert re.search(r"refused \| [\d.]+ kB \| not-run \| failed( \| not-run){2} \| passed", row)
     assert "| linux-x86_64-rocm6.4 | refused | missing |" in text
@@ -67,17 +67,17 @@ def test_page_has_the_end_of_a_long_log(reported):
 
 
 def test_empty_wheelhouse_is_reported_too(gpuwheel, house):
-    assert "refuses 8 of 8 cells" in gpuwheel("report", "--out", "absent").out
+    assert "refuses 10 of 10 cells" in gpuwheel("report", "--out", "absent").out
 
 
 def test_cpu_and_unpromised_gpu_get_columns(gpuwheel, house, testify):
     house.add_evidence(CPU)
-    testify(arch="sm_103")
+    testify(arch="sm_110")
     gpuwheel("report")
     text = (house.out / "report.md").read_text()
     assert "| CPU | Gate | Size | CPU |" in text
     assert re.search(rf"\| {CPU} \| passed \| [\d.]+ kB \| passed \|", text)
-    assert "| RTX 5090 (sm_120) | sm_103 |" in text
+    assert "| GB10 (sm_121) | sm_110 |" in text
 
 
 @pytest.mark.system
