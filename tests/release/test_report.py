@@ -77,7 +77,7 @@ def test_cpu_and_unpromised_gpu_get_columns(gpuwheel, house, testify):
     text = (house.out / "report.md").read_text()
     assert "| CPU | Gate | Size | CPU |" in text
     assert re.search(rf"\| {CPU} \| passed \| [\d.]+ kB \| passed \|", text)
-    assert "| GB10 (sm_121) | sm_110 |" in text
+    assert "| RTX 5090 (sm_120) | sm_110 |" in text
 
 
 @pytest.mark.system
