@@ -23,6 +23,7 @@ def variables(tree: ToolchainTree) -> dict[str, str]:
     return {
         "CMAKE_TOOLCHAIN_FILE": str(tree.home / "cross" / _CMAKE_TOOLCHAIN),
         "PKG_CONFIG_LIBDIR": ":".join(map(str, pkg_config_directories)),
+        "GPUWHEEL_TOOLCHAIN": str(tree.target_prefix),
         "CC_FOR_BUILD": f"{for_host}-gcc",
         "CXX_FOR_BUILD": f"{for_host}-g++",
     }
