@@ -375,6 +375,12 @@ def test_released_lock_stays_current_when_the_table_grows(cells, tmp_path, keys,
     assert not replace(entry, request=(*terms, "pypi: other")).answers(request)
 
 
+def test_arm_cell_never_gets_the_hosts_pytorch(cells, tmp_path):
+    block = "[[build]]\ncuda = '13.0'\ntorch = '2.11'\ntargets = '9.0'\narch = 'aarch64'"
+    (cell,) = cells(block).values()
+    assert request_for(cell, read_metadata(tmp_path), "x86_64").pypi_platform.startswith("aarch64")
+
+
 def test_cells_that_differ_only_in_their_build_share_no_entry(cells, tmp_path):
     block = "[[build]]\ncuda = ['12.6', '12.8']\ntorch = '2.9'\ntargets = '9.0'\n"
     both = cells(f"{block}toolchain = 'system'").values()
