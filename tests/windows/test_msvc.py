@@ -149,7 +149,7 @@ def test_only_the_toolsets_own_runtime_is_ever_bundled(toolchain, cell):
     own = studio.add_runtime("14.44.35112")
     added, excluded = options()
     assert (added, "msvcp140.dll" in excluded) == (own, False)
-    assert {"vcomp140.dll", "vcruntime140.dll"} <= excluded
+    assert {"ucrtbase.dll", "vcomp140.dll", "vcruntime140.dll"} <= excluded
 
     torch_libraries = toolchain(cpu, "torch").root / "venv/Lib/site-packages/torch/lib"
     torch_libraries.mkdir(parents=True)

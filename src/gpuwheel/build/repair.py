@@ -17,6 +17,8 @@ from gpuwheel.toolchains import msvc
 from gpuwheel.toolchains.request import manylinux_of
 from gpuwheel.toolchains.toolchain import Toolchain
 
+# It is part of Windows, though conda's Python has a copy too, which delvewheel would find.
+_UNIVERSAL_CRT = "ucrtbase.dll"
 # Python has loaded its own copies of these before it imports any wheel.
 _DLLS_OF_PYTHON = ("vcruntime140.dll", "vcruntime140_1.dll")
 
@@ -46,7 +48,7 @@ def _delvewheel_command(cell: Cell, toolchain: Toolchain) -> list[str]:
     By itself, delvewheel takes the first DLL of the right name on PATH, however old that is.
     """
     runtime = _runtime_dlls_to_bundle(toolchain)
-    excluded = [*_dlls_never_bundled(toolchain), *cell.settings.exclude]
+    excluded = [_UNIVERSAL_CRT, *_dlls_never_bundled(toolchain), *cell.settings.exclude]
     excluded += [name for name in redistributable_dlls() if name not in runtime]
     command = [str(toolchain.program("delvewheel")), "repair"]
     command += ["--ignore-existing", "--analyze-existing", "--exclude", ";".join(excluded)]

@@ -19,6 +19,8 @@ CLANG += ["-U__clang__", "-Wno-unused-command-line-argument", "-Werror=unknown-a
 CLANG_LAST = ["/GS-", "/Zl", "/D_UCRT"]
 # CUDA's headers expect these of Microsoft's.
 CLANG_LAST += ["/D_CRTIMP=", "/D__CRTDECL=__cdecl"]
+# Wine's <stdarg.h> has these only for a compiler that admits to being clang.
+CLANG_LAST += [f"/D_crt_va_{name}=__builtin_va_{name}" for name in ("start", "arg", "copy", "end")]
 # These are the nearest to cl.exe's C4244, C4267 and C5287, which /W3 includes.
 WARNINGS = ["-Wshorten-64-to-32", "-Wfloat-conversion", "-Wimplicit-float-conversion", "-Wvla"]
 WARNINGS += ["-Wenum-conversion", "-Wenum-compare", "-Wgnu", "-Wsign-compare"]

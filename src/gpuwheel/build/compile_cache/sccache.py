@@ -143,7 +143,11 @@ def _on_windows_host(
     finally:
         # The first compiler starts sccache's server, so there may be none to stop.
         with contextlib.suppress(CommandError):
-            capture([sccache_program(), "--stop-server"], env={**workspace.variables, **variables})
+            env = {**workspace.variables, **variables}
+            statistics = capture([sccache_program(), "--stop-server"], env=env)
+            counts = dict(re.findall(r"^Cache (hits|misses) +(\d+)\s*$", statistics, re.MULTILINE))
+            server.cache_hits += int(counts.get("hits", 0))
+            server.compiled += int(counts.get("misses", 0))
 
 
 def _write_launcher_files(workspace: Workspace) -> dict[str, str]:
