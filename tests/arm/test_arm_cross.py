@@ -242,7 +242,7 @@ def test_archive_bundles_the_targets_libraries(build, start, tmp_path):
         tar.extractall(tmp_path / "tree", filter="data")
     (program,) = tmp_path.glob("tree/*/bin/double")
     assert (program.parents[1] / "lib/libgomp.so.1").is_file()
-    run(toolchain(ARM_CU130).home / "cross/run", program)
+    assert run(toolchain(ARM_CU130).home / "cross/run", program, "4") == "8\n"
 
 
 @pytest.mark.slow
