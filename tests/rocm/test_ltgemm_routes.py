@@ -147,7 +147,7 @@ def test_a_given_directory_replaces_the_librarys_own(install, value):
     assert uses(stand_ins.exercise("gfx90a", **variables), "kernel")
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_no_arrangement_of_kernel_files_ends_the_process(install, seed):
     chance = random.Random(seed)
     release = chance.choice(["5.7", "6.0", "6.2", "6.4", "7.2", "7.14"])

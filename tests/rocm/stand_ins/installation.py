@@ -18,7 +18,7 @@ class Compiler:
         self.directory = directory
         self.has_lt = (headers / "hipblaslt").exists()
         self._variables = toolchain("linux-x86_64-cu130").variables()
-        flags = ["-c", "-fPIC", "-O1", "-Wall", "-Werror", "-D__HIP_PLATFORM_AMD__"]
+        flags = ["-c", "-fPIC", "-O2", "-Wall", "-Werror", "-D__HIP_PLATFORM_AMD__"]
         flags += [f"-idirafter{headers}", f"-I{ROOT}/kernels/src", f"-I{ROOT}/kernels/include"]
         sources = [HERE / f"{stem}.cpp" for stem in ("amdhip64", "rocblas", "hipblas")]
         if self.has_lt:
