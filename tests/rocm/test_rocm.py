@@ -16,16 +16,15 @@ from helpers import ROCM, ROOT, replace_in, run, run_gpuwheel
 
 pytestmark = pytest.mark.long
 
-ROCM_6_TARGETS = "gfx906, gfx908, gfx90a, gfx942, gfx950, gfx1030, gfx1100, gfx1201"
-ROCM_7_TARGETS = "gfx908, gfx90a, gfx942, gfx950, gfx1030, gfx1100, gfx1151, gfx1201"
+TARGETS = "gfx906, gfx908, gfx90a, gfx942, gfx950, gfx1030, gfx1100, gfx1201"
 
 
 @pytest.mark.parametrize(
     ("cell", "targets", "has_lt"),
     [
-        (ROCM, ROCM_6_TARGETS, True),
-        (f"{ROCM}-nolt", ROCM_6_TARGETS, False),
-        ("linux-x86_64-rocm7.2", ROCM_7_TARGETS, True),
+        (ROCM, TARGETS, True),
+        (f"{ROCM}-nolt", TARGETS, False),
+        ("linux-x86_64-rocm7.2", TARGETS, True),
         ("linux-x86_64-rocm5.7-nolt", "gfx906, gfx908, gfx90a, gfx1030, gfx1100", False),
     ],
 )
@@ -98,7 +97,7 @@ def checkout(rocm, tmp_path):
     """A copy of ltgemm to change, with fewer targets to compile."""
     for name in ("kernels", "matrix"):
         shutil.copytree(rocm.directory / name, tmp_path / name)
-    replace_in(tmp_path / "matrix/release.toml", ROCM_6_TARGETS.replace(", ", ";"), "gfx90a")
+    replace_in(tmp_path / "matrix/release.toml", TARGETS.replace(", ", ";"), "gfx90a")
     return tmp_path
 
 
