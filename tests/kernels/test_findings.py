@@ -419,3 +419,13 @@ def test_ltgemms_own_wheels_raise_nothing(gpuwheel, release):
     assert result.findings() == []
     counts = [each["kernels"]["counts"] for each in result.json["artifacts"]]
     assert [each["sm_90"]["real"] > 0 for each in counts if each] == [True] * 3
+
+
+@toolchain
+def test_cubs_empty_kernel_is_not_named_after_the_targets_in_its_namespace(admit):
+    source = """
+        #include <cub/util_device.cuh>
+        int version() { int ptx; cub::PtxVersion(ptx); return ptx; }
+        __global__ void fill(int *out) { *out = 1; }
+    """
+    assert recorded(admit(source, "9.0")) == []

@@ -18,7 +18,7 @@ from gpuwheel.checks.loading import mangling
 _STATIC_PREFIX = re.compile(r"__nv_static_(?P<length>[0-9]{1,4})_")
 # These namespaces are named after the source file, or after the library's version and the targets.
 _FILE_NAMESPACE = re.compile(r"_GLOBAL__N_.*|_INTERNAL_.*")
-_VERSION_NAMESPACE = re.compile(r"_?[A-Z][A-Z_]*_[0-9]{5,}\w*_NS")
+_VERSION_NAMESPACE = re.compile(r"_?[A-Z][A-Z_]*_[0-9]{5,}(\w*_NS|_SM_\w+)")
 # clang adds this to a static kernel of a relocatable object.
 _STATIC_SUFFIX = re.compile(r"(\.|__)(intern|static|anon)(\.|__)[0-9a-f]+$")
 _FALLBACK_WORDS = r"(?<![a-z])(?i:fallback|generic|legacy|simt)(?![a-z])"
@@ -82,7 +82,7 @@ def kernel_name(symbol: str) -> KernelName:
 def lasting_symbol(symbol: str) -> str:
     """Return a symbol without what differs from one target, source file or build to the next."""
     mangled = _without_static_marks(symbol)
-    if "_NS" not in mangled and "_GLOBAL__N_" not in mangled and "_INTERNAL_" not in mangled:
+    if not any(mark in mangled for mark in ("_NS", "_SM_", "_GLOBAL__N_", "_INTERNAL_")):
         return mangled
     for identifier in set(mangling.identifiers(mangled)):
         name = identifier.name

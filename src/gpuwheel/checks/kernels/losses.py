@@ -9,7 +9,7 @@ from typing import Literal, assert_never
 from gpuwheel import backends
 from gpuwheel.backends.base.control_flow import KernelBody
 from gpuwheel.backends.base.targets import Gpu, Target, sort_targets
-from gpuwheel.checks.kernels.families import mentions_architecture
+from gpuwheel.checks.kernels.families import lasting_symbol, mentions_architecture
 from gpuwheel.checks.kernels.loaded import LoadedKernel, LoadedLibrary, ModuleKernel
 
 KernelFault = Literal["missing", "empty", "traps", "traps-in-loop", "prints"]
@@ -105,7 +105,7 @@ def _lacks_own_target(kernel: ModuleKernel, image: Target) -> bool:
     """Say whether a kernel is named after its image's GPU, but was built without its extras."""
     model = backends.get(image.backend).targets
     chips = image.chips()
-    if len(chips) != 1 or model.chip_named_in(kernel.symbol) != chips[0]:
+    if len(chips) != 1 or model.chip_named_in(lasting_symbol(kernel.symbol)) != chips[0]:
         return False
     return bool(model.mending_targets(chips[0], image, ()))
 
@@ -188,7 +188,7 @@ def loss_of(library: LoadedLibrary, dead: list[tuple[LoadedKernel, KernelFault]]
     chip = library.gpu.chip
     model = backends.get(chip.backend).targets
     mending_targets = tuple(model.mending_targets(chip, first.image, real_on))
-    named_chip = model.chip_named_in(first.kernel.symbol)
+    named_chip = model.chip_named_in(lasting_symbol(first.kernel.symbol))
     if not real_on and named_chip and named_chip != chip:
         mending_targets = ()  # It was written for another GPU.
     return KernelLoss(
