@@ -31,6 +31,7 @@ class Binary(setuptools.Distribution):
 
 print("Seen:", *(os.environ.get(name) for name in ("VCTOOLSVERSION", "UPLOAD_TOKEN", "HIP_PATH")))
 print("Paths:", os.getcwd(), sys.prefix, docopt.__file__, os.environ.get("VIRTUAL_ENV") or "-")
+assert not os.environ.get("PYTHONPATH"), "gpuwheel's own PYTHONPATH has reached the build"
 subprocess.run([shutil.which("cl"), "answer\\\\answer.dll"], check=True)
 setuptools.setup(
     name="answer", version="1", packages=["answer"], package_data={"": ["*"]}, distclass=Binary

@@ -182,7 +182,10 @@ class CibuildwheelOnWindows(LocalEngine):
         repair = subprocess.list2cmdline(["delvewheel", *repair_command[1:]])
         settings = {
             "build-frontend": {"name": "build[uv]", "args": front_end_options(workspace)},
-            "environment": 'GPUWHEEL_UNUSED_ENV="$VIRTUAL_ENV" VIRTUAL_ENV=""',
+            "environment": (
+                'GPUWHEEL_UNUSED_ENV="$VIRTUAL_ENV" VIRTUAL_ENV="" '
+                'PYTHONPATH="$GPUWHEEL_PYTHONPATH"'
+            ),
             "before-build": 'rmdir /s /q "%GPUWHEEL_UNUSED_ENV%"',
             "repair-wheel-command": repair + ' -w "{dest_dir}" "{wheel}"',
         }
@@ -194,9 +197,10 @@ class CibuildwheelOnWindows(LocalEngine):
             "UV_CONFIG_FILE": str(_write_offline_uv_settings(workspace)),
             "UV_CACHE_DIR": str(workspace.toolchain.root / "uv"),
         }
-        # Python has to import cibuildwheel from wherever it did for gpuwheel.
-        if "PYTHONPATH" in os.environ:
-            env["PYTHONPATH"] = os.environ["PYTHONPATH"]
+        # Python has to import cibuildwheel from wherever it did for gpuwheel. The build itself
+        # gets its own value back.
+        env["GPUWHEEL_PYTHONPATH"] = env.get("PYTHONPATH", "")
+        env["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
         _run_cibuildwheel(workspace, identifier, settings, env=env, timeout=deadline.seconds_left)
 
 
