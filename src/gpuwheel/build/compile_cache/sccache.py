@@ -5,9 +5,10 @@ import functools
 import logging
 import os
 import re
+import socket
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -112,7 +113,8 @@ def _on_linux_host(
             yield workspace.adding({**variables, **workspace.variables}, mounts)
         else:
             variables |= _socket_variables(store_directory=short_path, server_directory=short_path)
-            with _sccache_server(workspace, variables):
+            socket_path = directory / _SERVER_SOCKET
+            with _sccache_server(workspace, variables, is_ready=socket_path.exists):
                 yield replace(workspace, variables={**variables, **workspace.variables})
 
 
@@ -134,20 +136,23 @@ def _on_windows_host(
     }
     if not server.allow_hits:
         variables["SCCACHE_RECACHE"] = "1"
-    try:
-        yield replace(
-            workspace,
-            variables={**variables, **workspace.variables},
-            cache_settings={"launcher": str(sccache_program())},
-        )
-    finally:
-        # The first compiler starts sccache's server, so there may be none to stop.
-        with contextlib.suppress(CommandError):
-            env = {**workspace.variables, **variables}
-            statistics = capture([sccache_program(), "--stop-server"], env=env)
-            counts = dict(re.findall(r"^Cache (hits|misses) +(\d+)\s*$", statistics, re.MULTILINE))
-            server.cache_hits += int(counts.get("hits", 0))
-            server.compiled += int(counts.get("misses", 0))
+    variables |= workspace.variables
+    port = int(variables["SCCACHE_SERVER_PORT"])
+    with _sccache_server(workspace, variables, is_ready=lambda: _is_listening(port)):
+        try:
+            launcher = {"launcher": str(sccache_program())}
+            yield replace(workspace, variables=variables, cache_settings=launcher)
+        finally:
+            with contextlib.suppress(CommandError):
+                report = capture([sccache_program(), "--stop-server"], env=variables)
+                counts = dict(re.findall(r"^Cache (hits|misses) +(\d+)\s*$", report, re.MULTILINE))
+                server.cache_hits += int(counts.get("hits", 0))
+                server.compiled += int(counts.get("misses", 0))
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 def _write_launcher_files(workspace: Workspace) -> dict[str, str]:
@@ -206,8 +211,13 @@ def _socket_variables(*, store_directory: Path, server_directory: Path) -> dict[
 
 
 @contextlib.contextmanager
-def _sccache_server(workspace: Workspace, variables: Mapping[str, str]) -> Iterator[None]:
-    """Run sccache's server for the block. One that a compiler started would outlive the build."""
+def _sccache_server(
+    workspace: Workspace, variables: Mapping[str, str], *, is_ready: Callable[[], bool]
+) -> Iterator[None]:
+    """Run sccache's server for the block.
+
+    One that a compiler started would outlive the build, and may hold that compiler's output open.
+    """
     env = {
         **workspace.variables,
         **variables,
@@ -215,8 +225,7 @@ def _sccache_server(workspace: Workspace, variables: Mapping[str, str]) -> Itera
         "SCCACHE_START_SERVER": "1",
         "SCCACHE_NO_DAEMON": "1",
     }
-    socket_path = workspace.sccache_directory / _SERVER_SOCKET
     with running([sccache_program()], cwd=workspace.directory, env=env, watched=True) as process:
-        while not socket_path.exists() and process.poll() is None:
+        while not is_ready() and process.poll() is None:
             time.sleep(0.01)
         yield
