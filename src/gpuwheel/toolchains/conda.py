@@ -27,6 +27,9 @@ _SCRIPT = Path(__file__).with_name("conda_main.py")
 _OLDEST_KERNEL = "4.18"
 _DEFAULT_GLIBC = "2.28"
 
+# The sizes that solves have told, by platform and file name. Asking again would take seconds.
+_known_sizes: dict[str, dict[str, int]] = {}
+
 
 def python_specs(python: str) -> tuple[str, str]:
     """Ask for a version of Python as a matrix names it, where "3.14t" is the free-threaded one."""
@@ -73,8 +76,11 @@ def newest_files(specs: Sequence[str], platform: str) -> dict[str, str]:
 def sizes(files: Iterable[str], platform: str) -> dict[str, int]:
     """Return how many bytes each of these locked files has, by its file name."""
     names = [file.rpartition("/")[2] for file in files]
-    specs = ["{} =={} {}".format(*split_conda_file(name)) for name in names]
-    known = _ask("sizes", f"cannot ask {CHANNEL} for sizes", specs=specs, **_index_of(platform))
+    known = _known_sizes.setdefault(platform, {})
+    specs = ["{} =={} {}".format(*split_conda_file(name)) for name in names if name not in known]
+    if specs:
+        failure = f"cannot ask {CHANNEL} for sizes"
+        known.update(_ask("sizes", failure, specs=specs, **_index_of(platform)))
     unknown = [name for name in names if name not in known]
     if unknown:
         raise GpuwheelError(f"{CHANNEL} gives no size for {unknown[0]}")
@@ -124,9 +130,11 @@ def _solve(
         system = {"__win": "10"}
     else:
         system = {"__unix": "0", "__linux": _OLDEST_KERNEL, "__glibc": glibc}
-    files = _ask(
+    solution = _ask(
         "solve", failure, specs=specs, constraints=constraints, system=system, **_index_of(platform)
     )
+    _known_sizes.setdefault(platform, {}).update(solution["sizes"])
+    files = solution["hashes"]
     return {f"{CHANNEL}/{path}": files[path] for path in sorted(files)}
 
 

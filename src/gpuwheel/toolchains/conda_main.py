@@ -23,8 +23,8 @@ async def solve(
     channel: str,
     platform: str,
     cache: str,
-) -> dict[str, str]:
-    """Return the SHA-256 of each file of the solution, by "subdirectory/file name"."""
+) -> dict[str, object]:
+    """Return each file's SHA-256 by "subdirectory/file name", and its size by its name alone."""
     virtual_packages = [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
@@ -39,9 +39,10 @@ async def solve(
         constraints=constraints,
         virtual_packages=virtual_packages,
     )
-    return {
+    hashes = {
         f"{record.subdir}/{record.file_name}": (record.sha256 or b"").hex() for record in records
     }
+    return {"hashes": hashes, "sizes": _sizes_of(records)}
 
 
 async def dependencies(*, specs: list[str], channel: str, platform: str, cache: str) -> list[str]:
@@ -76,12 +77,7 @@ async def sizes(*, specs: list[str], channel: str, platform: str, cache: str) ->
     records_by_subdirectory = await _gateway(cache).query(
         [rattler.Channel(channel)], _subdirectories(platform), specs, recursive=False
     )
-    return {
-        record.file_name: record.size
-        for records in records_by_subdirectory
-        for record in records
-        if record.size
-    }
+    return _sizes_of([record for records in records_by_subdirectory for record in records])
 
 
 async def install(
@@ -113,6 +109,10 @@ def _record(package: dict[str, str]) -> rattler.RepoDataRecord:
     channel_url = rattler.Channel(package["channel"]).base_url
     url = f"{channel_url}{package['subdirectory']}/{package['file_name']}"
     return rattler.RepoDataRecord(record, package["file_name"], url, channel_url)
+
+
+def _sizes_of(records: list[rattler.RepoDataRecord]) -> dict[str, int]:
+    return {record.file_name: record.size for record in records if record.size}
 
 
 def _subdirectories(platform: str) -> list[rattler.Subdir]:
