@@ -109,6 +109,7 @@ def test_it_writes_no_matrix_that_another_would_hide(gpuwheel, tiny):
 def test_doctor_says_what_is_lacking_and_how_to_get_it(gpuwheel, init, monkeypatch):
     init("duo")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("GPUWHEEL_SANDBOX", "off")
     monkeypatch.setattr(shutil, "which", {"dnf": "/usr/bin/dnf"}.get)
     result = gpuwheel("doctor", "--json")
     host = {check["name"]: check for check in result.json["host"]}

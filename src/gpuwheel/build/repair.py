@@ -63,8 +63,10 @@ def _runtime_dlls_to_bundle(toolchain: Toolchain) -> dict[str, Path]:
 
     A PyTorch extension carries none. It shares C++ objects with PyTorch, which loads the system's.
     """
+    if toolchain.request.has_torch:
+        return {}
     directory = msvc.require(toolchain.request.msvc).runtime()
-    if not directory or toolchain.request.has_torch:
+    if not directory:
         return {}
     dlls = {path.name.lower(): path for path in directory.glob("x64/*/*.dll")}
     return {name: path for name, path in dlls.items() if name not in _DLLS_OF_PYTHON}
