@@ -193,6 +193,7 @@ def command_for(cells, tmp_path, exclude, *, on_windows):
     toolchain = SimpleNamespace(
         request=SimpleNamespace(windows_cross=False, on_windows_host=on_windows, has_torch=True),
         traits=SimpleNamespace(earns_platform_tag=True),
+        root=tmp_path,
         prefix=tmp_path,
         program=lambda name: name,
     )
