@@ -35,8 +35,10 @@ _ABSENT = (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
 class DownloadError(GpuwheelError):
     """A file could not be had from a server."""
 
-    def __init__(self, name: str, cause: str, *, is_absent: bool = False) -> None:
-        super().__init__(f"cannot download {name}: {cause}")
+    def __init__(
+        self, name: str, cause: str, *, is_absent: bool = False, message: str = ""
+    ) -> None:
+        super().__init__(message or f"cannot download {name}: {cause}")
         self.cause = cause
         self.is_absent = is_absent
         """Whether the server works, and says that it has no such file."""
@@ -67,8 +69,8 @@ def download(file: File, mirrors: Sequence[str] = ()) -> Path:
             digest.update(chunk)
             target.write(chunk)
         if digest.hexdigest() != file.sha256:
-            cause = f"it arrived with the wrong SHA-256, {digest.hexdigest()}"
-            raise DownloadError(file.name, cause)
+            wrong = f"arrived with the wrong SHA-256, {digest.hexdigest()}"
+            raise DownloadError(file.name, f"it {wrong}", message=f"{file.name} {wrong}")
     return path
 
 
