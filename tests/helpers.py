@@ -130,7 +130,7 @@ def containers(engine):
 
 def copy_project(source, folder):
     """With a file of its own, so that no earlier run's build is found in the cache."""
-    shutil.copytree(source, folder)
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("__pycache__"))
     (folder / "nonce").write_text(uuid.uuid4().hex)
     return folder
 

@@ -17,7 +17,7 @@ from gpuwheel.runners import sandbox
 from gpuwheel.toolchains import load_pins, locking
 from helpers import PROJECTS, commit_all, copy_ltgemm, copy_project, member, run, toolchain
 
-pytestmark = pytest.mark.toolchain
+pytestmark = [pytest.mark.toolchain, pytest.mark.long]
 
 ARM_CU130 = "linux-aarch64-cu130"
 CPU_CELL = '[[build]]\narch = "aarch64"\ncpu = true\n'
