@@ -199,6 +199,7 @@ def test_sass_is_decoded_as_nvdisasm_does(tmp_path, number):
     assert compared > 100
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 def test_hipcc_builds_what_the_names_say(tmp_path, monkeypatch, write_matrix, gpuwheel):
     project = copy_project(PROJECTS / "duo", tmp_path / "duo")

@@ -128,6 +128,7 @@ def test_planted_handle_cast_is_caught(checkout, install):
     assert "a handle of the wrong kind" in stand_ins.exercise("gfx90a").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 def test_link_mode_under_podman(checkout, install):
     replace_in(checkout / "matrix/release.toml", 'hipblaslt = ["on", "off"]', 'hipblaslt = "link"')
