@@ -32,9 +32,11 @@ def announce_downloads(builds: Collection[CellBuild], progress: Progress) -> Non
 
 def smallest_download_first(builds: dict[str, CellBuild]) -> dict[str, CellBuild]:
     """Order the builds by how much each must download before it can start."""
+    toolchains = {build.toolchain.key: build.toolchain for build in builds.values()}
+    sizes = {key: pending_downloads([toolchain]).bytes for key, toolchain in toolchains.items()}
 
     def bytes_to_download(cell_id: str) -> int:
-        return pending_downloads([builds[cell_id].toolchain]).bytes
+        return sizes[builds[cell_id].toolchain.key]
 
     return {cell_id: builds[cell_id] for cell_id in sorted(builds, key=bytes_to_download)}
 
