@@ -13,10 +13,11 @@ from gpuwheel.core.files import digest_of
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import counted
 from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.ci_table import CiTable
 from gpuwheel.matrix.document import Document
 from gpuwheel.matrix.expand import expand
 from gpuwheel.matrix.matchers import GPU_KEY
-from gpuwheel.matrix.schema import BundleTable, CiTable, Hardware, Recipe, Waiver
+from gpuwheel.matrix.schema import BundleTable, Hardware, Recipe, Waiver
 from gpuwheel.matrix.validation import validate
 
 logger = logging.getLogger(__name__)

@@ -1,71 +1,25 @@
-"""Every table and key of a matrix file.
+"""The tables and keys of a matrix file. The larger tables have a `*_table` module each.
 
 The docstrings of the classes and their fields go into the JSON schema, where editors show them to
 whoever writes a matrix. Notes for those who work on gpuwheel belong in comments.
 """
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import Field, create_model
 
 from gpuwheel import backends
 from gpuwheel.backends.base.backend import Backend
 from gpuwheel.backends.base.rules import LtMode
 from gpuwheel.core import registry
-from gpuwheel.core.errors import did_you_mean
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix import values
-from gpuwheel.matrix.document import normalize_key
+from gpuwheel.matrix.ci_table import CiTable
 from gpuwheel.matrix.matchers import EVERY_CELL, Match, Matcher, Matches
+from gpuwheel.matrix.table import MatrixTable
 
 SCHEMA_VERSION = 1
 DEFAULT_LABEL = "{{ label }}"
-
-
-class MatrixTable(BaseModel):
-    """A table of a matrix, which takes its keys in any spelling and refuses unknown ones."""
-
-    model_config = ConfigDict(
-        alias_generator=normalize_key,
-        defer_build=True,  # Only the outermost model validates, so the rest need no validator.
-        extra="forbid",
-        frozen=True,
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _normalize_keys(cls, data: object) -> object:
-        if not isinstance(data, dict):
-            return data  # pydantic reports that it is no table.
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        normalized: dict[str, object] = {}
-        for typed_key, value in data.items():
-            key = normalize_key(typed_key)
-            if key not in known:
-                raise _key_error(typed_key, f"unknown key '{typed_key}'", did_you_mean(key, known))
-            if key in normalized:
-                raise _key_error(typed_key, f"'{typed_key}' is given twice, in different spellings")
-            normalized[key] = value
-        return normalized
-
-    @classmethod
-    def empty(cls) -> Self:
-        """Return a table that sets no key.
-
-        Calling the class would give the same, but would first build its validator, which slows the
-        start of every command.
-        """
-        return cls.model_construct()
-
-    def stated(self) -> dict[str, Any]:
-        """Return the fields that the file sets, leaving out those that have their defaults."""
-        return {name: getattr(self, name) for name in self.model_fields_set}
-
-
-def _key_error(key: str, text: str, tip: str = "") -> PydanticCustomError:
-    """Make an error that `validation` will report at the line of one key of the table."""
-    return PydanticCustomError("input", "{text}", {"text": text, "tip": tip, "key": key})
 
 
 class Download(MatrixTable):
@@ -418,25 +372,6 @@ class BundleTable(MatrixTable):
     """Environment variables that make the package load one cell's library, for that cell's smoke
     tests."""
     prebuilt: list[PrebuiltTable] = []
-
-
-class CiTable(MatrixTable):
-    """Settings for the pipeline that `gpuwheel ci` writes."""
-
-    install: values.Text | None = None
-    """What the pipeline passes to pip to install gpuwheel: a requirement, a URL or a path."""
-    publish: values.Destinations = ()
-    """Where a tag's files are published once the gate passes: pypi, release or index."""
-    branch: values.Text = "main"
-    """The branch on which a push starts the pipeline."""
-    tags: values.Text = "v*"
-    """The glob pattern of the tags that are releases."""
-    timeout: values.Seconds = 6 * 3600
-    """The longest that the CI service lets one job run."""
-    runners: values.Runners = {}
-    """The labels of the runners that build, for each platform, such as linux-aarch64."""
-    image: values.Text = "python:3.12"
-    """The container image of GitLab's Linux jobs. Leave it empty for a shell runner."""
 
 
 class MatrixFile(MatrixTable):

@@ -13,6 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from gpuwheel.core.errors import InputError
 from gpuwheel.matrix.document import Document, KeyPath, describe_key, normalize_key
 from gpuwheel.matrix.schema import SCHEMA_VERSION, MatrixFile
+from gpuwheel.matrix.table import MatrixTable
 
 _TIPS_FOR_MISSING_KEYS = {
     "schema": "Start the file with: schema = 1",
@@ -91,9 +92,11 @@ class _TomlSchemaGenerator(GenerateJsonSchema):
         """
         generated = super().model_schema(schema)
         table: type[BaseModel] = schema["cls"]
-        docstrings = _field_docstrings()
         for name, field in table.model_fields.items():
             for base in table.__mro__:  # The field may be inherited.
+                if not issubclass(base, MatrixTable):
+                    continue
+                docstrings = _field_docstrings(Path(inspect.getfile(base)))
                 if (base.__name__, name) in docstrings:
                     key = generated["properties"][field.alias]
                     key["description"] = docstrings[base.__name__, name]
@@ -102,9 +105,9 @@ class _TomlSchemaGenerator(GenerateJsonSchema):
 
 
 @functools.cache
-def _field_docstrings() -> dict[tuple[str, str], str]:
-    """Read the docstring of each field from the source of `schema`, by its class and its name."""
-    source = Path(inspect.getfile(MatrixFile)).read_text("utf-8")
+def _field_docstrings(module: Path) -> dict[tuple[str, str], str]:
+    """Read the docstring of each field from a module's source, by its class and its name."""
+    source = module.read_text("utf-8")
     classes = [node for node in ast.parse(source).body if isinstance(node, ast.ClassDef)]
     docstrings = {}
     for table in classes:
