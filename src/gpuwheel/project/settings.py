@@ -24,13 +24,17 @@ SETTINGS_THAT_CHANGE_NO_BYTE = frozenset(
 )
 """Any other setting counts, so a new one is safe. `git` and `path` show in what is copied."""
 
+SETTINGS_LEFT_OUT_WHILE_EMPTY = frozenset({"name"})
+"""These count only once they are set, so that a matrix without them keeps the digests it had."""
+
 
 def build_settings(cell: Cell) -> dict[str, object]:
     """Return each setting that can change the cell's wheel as a JSON value, by its matrix key."""
     settings = cell.settings
     values: dict[str, object] = {}
     for name, value in settings:
-        if name not in SETTINGS_THAT_CHANGE_NO_BYTE:
+        is_unset = name in SETTINGS_LEFT_OUT_WHILE_EMPTY and not value
+        if name not in SETTINGS_THAT_CHANGE_NO_BYTE and not is_unset:
             values[name.replace("_", "-")] = value
     # As a list, because the order of the definitions is the order of CMake's arguments.
     values["cmake"] = list(settings.cmake.items())

@@ -20,7 +20,7 @@ from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.matrix.schema import BundleTable, PrebuiltTable, WheelTable
 from gpuwheel.project.repository import host_conversions
-from gpuwheel.project.settings import build_settings
+from gpuwheel.project.settings import SETTINGS_LEFT_OUT_WHILE_EMPTY, build_settings
 from gpuwheel.project.snapshot import Snapshot
 from gpuwheel.wheelhouse.outputs import find_outputs
 from gpuwheel.wheelhouse.records import Provenance
@@ -175,13 +175,17 @@ def _short_digest(value: object) -> str:
 def changed_settings(recorded: Provenance, expected: Provenance) -> list[str]:
     """Name what differs between two provenances, other than their files.
 
-    A setting that only one of them has is one that a later release of gpuwheel has added.
+    A setting that only one of them has is one that a later release of gpuwheel has added, unless
+    it is of those that are recorded only once they are set.
     """
     changes = [
         f"`{name}`"
         for name, digest in recorded.settings.items()
         if expected.settings.get(name, digest) != digest
     ]
+    for name in sorted(recorded.settings.keys() ^ expected.settings.keys()):
+        if name.replace("-", "_") in SETTINGS_LEFT_OUT_WHILE_EMPTY:
+            changes.append(f"`{name}`")
     if recorded.toolchain != expected.toolchain:
         changes.append(LOCKED_TOOLCHAIN)
     if recorded.git.get("commit") != expected.git.get("commit"):
