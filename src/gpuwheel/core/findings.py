@@ -36,6 +36,7 @@ Code = Literal[
     "matcher-unused",
     "glibc-unsupported",
     "requirement-conflict",
+    "lock-missing",
     # guards
     "op-compiled-out",
     "guard-undecided",
@@ -52,6 +53,7 @@ Code = Literal[
     "engine-unusable",
     "sdist-failed",
     "wheel-name-shared",
+    "old-name-used",
     "python-tied",
     "submodule-empty",
     "bundle-conflict",
@@ -128,6 +130,7 @@ Code = Literal[
     "source-unverified",
     # ci and index
     "runner-missing",
+    "install-unportable",
     "ci-limit",
     "file-published",
     "variant-skipped",
@@ -164,6 +167,8 @@ WHOLE_RUN_CODES: tuple[Code, ...] = (
     "sdist-failed",
     "file-outdated",
     "cache-unreachable",
+    "lock-missing",
+    "install-unportable",
     "ci-limit",
 )
 """The codes whose findings are never about one cell, so that no `match` can select them."""

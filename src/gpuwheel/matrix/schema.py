@@ -107,6 +107,9 @@ class ProjectTable(MatrixTable):
 class WheelTable(MatrixTable):
     """How the wheel is named, and what it requires."""
 
+    name: values.Text = ""
+    """The distribution's name, as in "mylib-cu12". It is a template. By default, and where it comes
+    out empty, the wheel keeps the project's own name."""
     label: values.Text = DEFAULT_LABEL
     """The local version, which follows the + in the wheel's version. Leave it empty for none, as
     PyPI demands."""
