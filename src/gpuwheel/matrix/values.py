@@ -29,6 +29,7 @@ from gpuwheel.core.findings import CODES, Code
 from gpuwheel.core.platforms import Arch, Os
 from gpuwheel.core.text import comma_list
 from gpuwheel.core.versions import Version
+from gpuwheel.matrix import torch_axis
 from gpuwheel.matrix.document import normalize_key
 
 if TYPE_CHECKING:
@@ -160,6 +161,18 @@ def parse_python(value: object) -> str:
             tip='Write it like "3.12", or "3.14t" for the free-threaded build.',
         )
     return f"3.{match['minor']}{match['suffix']}"
+
+
+def parse_torch(value: object) -> torch_axis.TorchChoice:
+    return torch_axis.parse_torch(parse_text(value))
+
+
+def _parse_indexed_torch(value: object) -> torch_axis.IndexedTorch:
+    choice = parse_torch(value)
+    if isinstance(choice, torch_axis.ImageTorch):
+        tip = 'Name a release, as in "2.9", or "nightly".'
+        raise InputError("an image's own PyTorch cannot be installed for a test", tip=tip)
+    return choice
 
 
 def parse_host_compiler(value: object) -> Compiler:
@@ -495,6 +508,10 @@ Destinations = Annotated[
 ]
 SmokeChecks = Annotated[tuple[str, ...], _any_of(["torch"], "a ready-made check")]
 Libraries = Annotated[tuple[str, ...], ParsedBy(_parse_libraries, one_or_many(_STRING))]
+Pythons = Annotated[tuple[str, ...], list_of(parse_python, _STRING_OR_NUMBER)]
+IndexedTorches = Annotated[
+    tuple[torch_axis.IndexedTorch, ...], list_of(_parse_indexed_torch, _STRING_OR_NUMBER)
+]
 Targets = Annotated[
     tuple[Target, ...], ParsedBy(_parse_target_list, one_or_many(_STRING_OR_NUMBER))
 ]
@@ -525,6 +542,7 @@ LtAxis = Annotated[
     tuple[LtMode, ...], _axis_of(parse_lt, {"enum": [*get_args(LtMode), True, False]})
 ]
 VersionAxis = Annotated[tuple[Version, ...], _axis_of(parse_version)]
+TorchAxis = Annotated[tuple[torch_axis.TorchChoice, ...], _axis_of(parse_torch)]
 PythonAxis = Annotated[tuple[str, ...], _axis_of(parse_python)]
 CompilerAxis = Annotated[tuple[Compiler, ...], _axis_of(parse_host_compiler, _STRING)]
 ToolchainAxis = Annotated[tuple[str, ...], _axis_of(parse_toolchain, _STRING)]
