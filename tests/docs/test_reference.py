@@ -20,6 +20,7 @@ PAGES_WITH_TOML = [page for page in PAGES if "```toml" in page.read_text(encodin
 PAGE_OF_TABLE = {
     "BundleTable": "bundles.md",
     "PrebuiltTable": "bundles.md",
+    "ExternalTable": "external.md",
     "CiTable": "pipelines.md",
     "Recipe": "distros/index.md",
     "DistroTable": "distros/index.md",

@@ -108,6 +108,10 @@ Code = Literal[
     # audit: an installed environment
     "requirement-unmet",
     "package-clash",
+    # audit: wheels built elsewhere
+    "wheel-invalid",
+    "wheel-unexpected",
+    "wheel-shadowed",
     # diff
     "gpu-lost",
     "op-lost",

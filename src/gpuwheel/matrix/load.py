@@ -16,6 +16,7 @@ from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.ci_table import CiTable
 from gpuwheel.matrix.document import Document
 from gpuwheel.matrix.expand import expand
+from gpuwheel.matrix.externals import BLOCK_KEY, External, expand_externals
 from gpuwheel.matrix.matchers import GPU_KEY
 from gpuwheel.matrix.schema import BundleTable, Hardware, Recipe, Waiver
 from gpuwheel.matrix.validation import validate
@@ -44,6 +45,8 @@ class Matrix:
     ci: CiTable
     findings: tuple[Finding, ...]
     """Warnings and notes about the file as a whole. No waiver has been applied to them."""
+    externals: tuple[External, ...] = ()
+    """The jobs of the [[external]] blocks, which give the wheels that gpuwheel does not build."""
 
     @property
     def lock_path(self) -> Path:
@@ -51,17 +54,38 @@ class Matrix:
 
     def select(self, patterns: Sequence[str]) -> tuple[Cell, ...]:
         """Return the cells whose id matches any glob pattern, or all if there are no patterns."""
+        for pattern in patterns:
+            cells, externals = self.select_with_externals([pattern])
+            if not cells:
+                raise InputError(
+                    f"'{pattern}' matches no cell, but only the external {externals[0].id}",
+                    tip="`plan`, `build`, `gate`, `report` and `index` take externals.",
+                )
+        return self.select_with_externals(patterns)[0]
+
+    def select_with_externals(
+        self, patterns: Sequence[str]
+    ) -> tuple[tuple[Cell, ...], tuple[External, ...]]:
+        """Return the cells and the externals that match any pattern, or all if there are none.
+
+        An external also goes by the id of its block. One of the two results may be empty.
+        """
         if not patterns:
-            return self.cells
-        ids = [cell.id for cell in self.cells]
+            return self.cells, self.externals
+        names = [(cell.id, cell.id) for cell in self.cells]
+        for external in self.externals:
+            names += [(external.id, external.id), (external.keys[BLOCK_KEY], external.id)]
         selected: set[str] = set()
         for pattern in patterns:
-            matching = [cell_id for cell_id in ids if fnmatchcase(cell_id, pattern.lower())]
+            matching = [found for name, found in names if fnmatchcase(name, pattern.lower())]
             if not matching:
-                tip = did_you_mean(pattern, ids[:_MOST_IDS_SUGGESTED])
-                raise InputError(f"'{pattern}' matches no cell", tip=tip)
+                known = dict.fromkeys(name for name, _ in names[:_MOST_IDS_SUGGESTED])
+                raise InputError(f"'{pattern}' matches no cell", tip=did_you_mean(pattern, known))
             selected.update(matching)
-        return tuple(cell for cell in self.cells if cell.id in selected)
+        return (
+            tuple(cell for cell in self.cells if cell.id in selected),
+            tuple(external for external in self.externals if external.id in selected),
+        )
 
     def waive(self, findings: Iterable[Finding]) -> list[Finding]:
         """Return the findings, with each waived one turned into a note that carries the reason.
@@ -92,8 +116,8 @@ class Matrix:
 
     @functools.cached_property
     def _keys_by_id(self) -> dict[str, dict[str, str]]:
-        """The keys of everything that a finding can be about: each cell and each bundle."""
-        keys_by_id = {}
+        """The keys of everything that a finding can be about: each cell, bundle and external."""
+        keys_by_id = {external.id: dict(external.keys) for external in self.externals}
         for cell in self.cells:
             for keys in (cell.keys, cell.bundle_keys):
                 keys_by_id[keys["id"]] = keys
@@ -204,6 +228,7 @@ def load_matrix(path: Path | None) -> Matrix:
     )
     expanded = expand(document, file)
     logger.debug("Read the matrix %s, which has %s", path, counted(len(expanded.cells), "cell"))
+    taken_ids = {name for cell in expanded.cells for name in (cell.id, cell.bundle_keys["id"])}
     return Matrix(
         path=path,
         digest=digest_of(repr(document.data)),
@@ -214,6 +239,7 @@ def load_matrix(path: Path | None) -> Matrix:
         bundle=file.bundle,
         ci=file.ci,
         findings=expanded.findings,
+        externals=expand_externals(document, file.external, file.exclude, taken_ids),
     )
 
 

@@ -15,6 +15,7 @@ from gpuwheel.core import registry
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix import values
 from gpuwheel.matrix.ci_table import CiTable
+from gpuwheel.matrix.external_table import ExternalTable
 from gpuwheel.matrix.matchers import EVERY_CELL, Match, Matcher, Matches
 from gpuwheel.matrix.table import MatrixTable
 
@@ -387,6 +388,7 @@ class MatrixFile(MatrixTable):
     defaults: BuildTable = BuildTable.empty()
     """Values for every [[build]] block that does not set them itself."""
     build: list[BuildTable] = Field(min_length=1)
+    external: list[ExternalTable] = []
     exclude: list[Match] = []
     """Cells to leave out."""
     override: list[OverrideTable] = []
