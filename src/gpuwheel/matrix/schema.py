@@ -156,8 +156,14 @@ class _CommonBuildKeys(MatrixTable):
     toolkit accepts."""
     python: values.PythonAxis = ()
     """The Python versions to build for. Set this only if the wheel is tied to one."""
-    torch: values.VersionAxis = ()
-    """The PyTorch versions to build against. Set this only if the wheel is tied to one."""
+    torch: values.TorchAxis = ()
+    """The PyTorch versions to build against: a release, "nightly", "nightly-20260915", or "image"
+    for the one in the toolchain's image. Set this only if the wheel is tied to one."""
+    test_python: values.Pythons = ()
+    """Further Python versions on which each wheel, which must be abi3 or py3, is smoke-tested."""
+    test_torch: values.IndexedTorches = ()
+    """Further PyTorch versions on which each wheel, which must keep to PyTorch's stable ABI, is
+    smoke-tested. The wheel then requires the oldest named version or any later one."""
     axes: values.CustomAxes = {}
     """Axes of the project's own, whose values its templates can use."""
     toolchain: values.ToolchainAxis = Field(
@@ -208,7 +214,7 @@ else:
     BuildTable = create_model(
         "BuildTable",
         __base__=_CommonBuildKeys,
-        __doc__="A block of cells. Each list is an axis, except targets, gpus and test-on.",
+        __doc__="A block of cells. Each list is an axis, except targets, gpus and the test-* keys.",
         **_backend_fields(),
     )
 
