@@ -14,6 +14,7 @@ from gpuwheel.matrix.cell import Point
 from gpuwheel.matrix.document import Document, describe_key, normalize_key
 from gpuwheel.matrix.matchers import CELL_KEYS, GPU_KEY
 from gpuwheel.matrix.schema import BuildTable
+from gpuwheel.matrix.torch_axis import ImageTorch, short_image_name
 
 # Matchers and templates see the project's own axes beside these names, so no axis may have one.
 _RESERVED_AXIS_NAMES = CELL_KEYS | {GPU_KEY, "gpus", "targets", "axes", "match"}
@@ -45,6 +46,8 @@ class BuildBlock:
         points = []
         for built_in_values in itertools.product(*built_in_axes.values()):
             fields = dict(zip(built_in_axes, built_in_values, strict=True))
+            if isinstance(fields["torch_choice"], ImageTorch):
+                fields["torch_choice"] = self._torch_of_image(fields["toolchain"])
             for custom_values in itertools.product(*custom_axes.values()):
                 axes = tuple(zip(custom_axes, custom_values, strict=True))
                 point = Point(backend=self.backend.name, axes=axes, varying=varying, **fields)
@@ -59,6 +62,10 @@ class BuildBlock:
         supported = [point for point in self.all_points if not point.torch_conflict]
         return supported or self.all_points
 
+    def _torch_of_image(self, toolchain: str | None) -> ImageTorch:
+        references = [each.removeprefix("image:") for each in self.table.toolchain]
+        return ImageTorch(short_image_name((toolchain or "").removeprefix("image:"), references))
+
     def _built_in_axes(self) -> dict[str, tuple[Any, ...]]:
         """Return the values for each field of a point. Their order is the order of the cells."""
         table = self.table
@@ -67,7 +74,7 @@ class BuildBlock:
             "arch": table.arch,
             "toolkit": table.toolkit_versions(self.backend),
             "lt": table.lt_modes(self.backend),
-            "torch": table.torch,
+            "torch_choice": table.torch,
             "compiler": table.compiler,
             "driver": table.driver,
             "toolchain": table.toolchain,
@@ -111,6 +118,9 @@ def make_block(
     if reserved:
         message = f"the axis '{min(reserved)}' has the name of a built-in key"
         raise mistake(message, "Rename it.", "axes")
+    if ImageTorch() in merged.torch and (merged.test_torch or merged.test_python):
+        message = "a wheel for an image's own PyTorch is tested in that image, and on no other"
+        raise mistake(message, "Set `test-torch` and `test-python` to [] in this block.", "torch")
     return BuildBlock(name, document.locate("build", index), backend, merged)
 
 

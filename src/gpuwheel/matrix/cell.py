@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuwheel import backends
-from gpuwheel.backends import pytorch
 from gpuwheel.backends.base.rules import LtMode
 from gpuwheel.backends.base.targets import Gpu, Target
 from gpuwheel.backends.cuda.tables import toolkit_parts
@@ -16,6 +15,7 @@ from gpuwheel.core.errors import Location
 from gpuwheel.core.platforms import Arch, Os
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix.schema import Settings
+from gpuwheel.matrix.torch_axis import ImageTorch, IndexedTorch, Nightly, TorchChoice, why_no_wheel
 from gpuwheel.matrix.values import ALL_LIBRARIES
 
 _LT_LABELS: dict[LtMode, str] = {"off": "nolt", "link": "ltlink"}
@@ -38,7 +38,8 @@ class Point:
     """The toolkit's version as the matrix has it, which may include a patch version."""
     lt: LtMode
     python: str | None
-    torch: Version | None
+    torch_choice: TorchChoice | None
+    """The value on the `torch` axis. `torch`, `nightly` and `uses_images_torch` tell its kind."""
     compiler: Compiler | None
     driver: Version | None
     toolchain: str | None
@@ -51,6 +52,21 @@ class Point:
     def version(self) -> Version | None:
         """The toolkit's major and minor version."""
         return self.toolkit.release if self.toolkit else None
+
+    @property
+    def torch(self) -> Version | None:
+        """The release of PyTorch that the cell is built against, if the matrix names one."""
+        return self.torch_choice if isinstance(self.torch_choice, Version) else None
+
+    @property
+    def nightly(self) -> Nightly | None:
+        """The nightly of PyTorch that the cell is built against, if the matrix asks for one."""
+        return self.torch_choice if isinstance(self.torch_choice, Nightly) else None
+
+    @property
+    def uses_images_torch(self) -> bool:
+        """Whether the cell is built with the Python and the PyTorch of its toolchain's image."""
+        return isinstance(self.torch_choice, ImageTorch)
 
     @property
     def python_tag(self) -> str | None:
@@ -93,7 +109,7 @@ class Point:
                 keys[backend.lt_key] = self.lt if backend.name == self.backend else ""
 
         keys["python"] = self.python or ""
-        keys["torch"] = str(self.torch or "")
+        keys["torch"] = str(self.torch_choice or "")
         keys["compiler"] = str(self.compiler or "")
         keys["driver"] = str(self.driver or "")
         keys["toolchain"] = self.toolchain or self._default_toolchain_kind()
@@ -114,10 +130,14 @@ class Point:
     @property
     def torch_conflict(self) -> str | None:
         """The reason why PyTorch has no wheel for this point, if it is known to have none."""
-        release = pytorch.release_of(self.torch)
-        if release is None:
-            return None
-        return release.conflict(self.os, self.backend, self.version, self.python, self.arch)
+        if self.uses_images_torch and not (self.toolchain or "").startswith("image:"):
+            return 'PyTorch is taken from an image only with `toolchain = "image:<reference>"`'
+        return self.why_no_torch_wheel(self.torch_choice, self.python)
+
+    def why_no_torch_wheel(self, torch: TorchChoice | None, python: str | None) -> str | None:
+        """Explain why a PyTorch has no wheel for a Python, on this platform and toolkit."""
+        backend = backends.get(self.backend)
+        return why_no_wheel(torch, self.os, self.arch, backend, self.version, python)
 
     def _id_with(self, *middle: str) -> str:
         parts = [self.os, self.arch, *middle, self.python_tag]
@@ -130,8 +150,13 @@ class Point:
         parts = [backend.label(self.toolkit)]
         if backend.lt_key and self.lt in _LT_LABELS:
             parts.append(_LT_LABELS[self.lt])
-        if self.torch:
-            parts.append(f"torch{self.torch}")
+        match self.torch_choice:
+            case Version():
+                parts.append(f"torch{self.torch_choice}")
+            case Nightly():
+                parts.append(self.torch_choice.label)
+            case ImageTorch():
+                parts.append(f"torchimage.{self.torch_choice.image_name}")
         parts += [name + value for name, value in self.axes]
 
         # Users do not choose a wheel by these axes, so they are named only where they must be.
@@ -139,7 +164,7 @@ class Point:
             parts.append(str(self.compiler))
         if "driver" in self.varying:
             parts.append(f"driver{self.driver}")
-        if "toolchain" in self.varying:
+        if "toolchain" in self.varying and not self.uses_images_torch:
             parts.append(str(self.toolchain))
         return [_NOT_ALLOWED_IN_LABEL.sub("", part.lower()).strip(".") for part in parts]
 
@@ -161,6 +186,20 @@ class Operation:
     """The cell's GPUs on which the operation is promised."""
 
 
+@dataclass(frozen=True)
+class VersionPair:
+    """A Python and a PyTorch with which a wheel is smoke-tested. None leaves the choice open."""
+
+    python: str | None = None
+    torch: IndexedTorch | None = None
+
+    def __str__(self) -> str:
+        names = [f"Python {self.python}"] if self.python else []
+        if self.torch:
+            names.append(f"PyTorch {self.torch}")
+        return " and ".join(names)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cell(Point):
     """One build: a point, with its targets, its promises and its settings."""
@@ -172,6 +211,10 @@ class Cell(Point):
     """The GPUs that users are promised."""
     test_on: str | tuple[Gpu, ...]
     """The GPUs whose smoke tests a release needs: "any" promised one, "all", or these."""
+    test_python: tuple[str, ...] = ()
+    """The further Pythons on which the wheel is smoke-tested, as the matrix lists them."""
+    test_torch: tuple[IndexedTorch, ...] = ()
+    """The same for PyTorch. A wheel that has any must keep to PyTorch's stable ABI."""
     ops: tuple[Operation, ...]
     settings: Settings
     """The settings, with every template rendered."""
@@ -179,6 +222,45 @@ class Cell(Point):
     """The same settings with their templates as written, for recipes to render in their own way."""
     unspellable: str | None = None
     """The reason why a template's dialect cannot spell these targets, for `plan` to report."""
+
+    @property
+    def tested_pythons(self) -> tuple[str, ...]:
+        """The Pythons on which a release needs a pass: `test-python`, with the cell's own."""
+        if not self.test_python:
+            return ()
+        return tuple(dict.fromkeys(filter(None, [self.python, *self.test_python])))
+
+    @property
+    def tested_torches(self) -> tuple[IndexedTorch, ...]:
+        """The PyTorches on which a release needs a pass: `test-torch`, with the cell's own."""
+        if not self.test_torch:
+            return ()
+        return tuple(dict.fromkeys(filter(None, [self.torch, self.nightly, *self.test_torch])))
+
+    @property
+    def tested_pairs(self) -> tuple[VersionPair, ...]:
+        """Each combination of those that exists. There is none unless the matrix has such lists."""
+        if not (self.test_python or self.test_torch):
+            return ()
+        pairs = []
+        for torch in self.tested_torches or (None,):
+            for python in self.tested_pythons or (None,):
+                if not self.why_no_torch_wheel(torch or self.torch, python or self.python):
+                    pairs.append(VersionPair(python, torch))
+        return tuple(pairs)
+
+    @property
+    def oldest_tested_torch(self) -> Version | None:
+        """The oldest release of PyTorch on which a stable-ABI wheel is tested."""
+        releases = [torch for torch in self.tested_torches if isinstance(torch, Version)]
+        return min(releases, default=None)
+
+    @property
+    def torch_setting(self) -> str:
+        """What the matrix says of PyTorch that reaches the wheel's bytes."""
+        if not self.test_torch:
+            return str(self.torch_choice)
+        return f"{self.torch_choice}, stable from {self.oldest_tested_torch}"
 
     @property
     def project_key(self) -> tuple[str | None, ...]:

@@ -125,6 +125,8 @@ class _CellMaker:
             targets=targets,
             gpus=gpus,
             test_on=block.table.test_on,
+            test_python=block.table.test_python,
+            test_torch=block.table.test_torch,
             ops=_promised_operations(self._file.ops, point, gpus),
             settings=rendered,
             written=settings,

@@ -19,6 +19,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix import values
 from gpuwheel.matrix.document import normalize_key
+from gpuwheel.matrix.torch_axis import ImageTorch, Nightly
 from gpuwheel.matrix.values import Parser, as_list, parse_table, parse_text
 
 Predicate = Callable[[str], bool]
@@ -40,6 +41,7 @@ _COMPARISONS: dict[str, Callable[[tuple[int, ...], tuple[int, ...]], bool]] = {
 _VERSION_CLAUSE = re.compile(
     r"\s*(?P<sign><=|>=|==|!=|<|>|=|)\s*(?P<bound>[0-9][0-9.]*?)(?:\.[*x])?\s*"
 )
+_AFTER_EVERY_RELEASE = Version("9999")
 
 
 def _parse_version_range(value: object) -> Predicate:
@@ -74,6 +76,39 @@ def _parse_python_range(value: object) -> Predicate:
         return _parse_version_range(value)
     wanted = values.parse_python(value)
     return lambda actual: actual == wanted
+
+
+def _parse_torch_range(value: object) -> Predicate:
+    """Read a range, or a value of the `torch` axis. "nightly" includes every dated nightly.
+
+    For a range, a nightly is newer than every release unless the matrix gives its whole version.
+    The version in an image is not known, so it lies in no range.
+    """
+    text = parse_text(value).strip()
+    if text == "*":
+        return lambda actual: True
+    if re.match(r"[a-zA-Z]|[0-9.]+dev", text):
+        wanted = values.parse_torch(text)
+
+        def is_wanted(actual: str) -> bool:
+            choice = values.parse_torch(actual)
+            if isinstance(wanted, Nightly) and isinstance(choice, Nightly):
+                return wanted.includes(choice)
+            return wanted == choice
+
+        return is_wanted
+
+    includes_version = _parse_version_range(value)
+
+    def is_in_range(actual: str) -> bool:
+        choice = values.parse_torch(actual)
+        if isinstance(choice, ImageTorch):
+            return False
+        if isinstance(choice, Nightly):
+            choice = choice.release or _AFTER_EVERY_RELEASE
+        return includes_version(str(choice))
+
+    return is_in_range
 
 
 def _parse_compiler_prefix(value: object) -> Predicate:
@@ -119,7 +154,7 @@ def _built_in_keys() -> dict[str, Parser[Predicate]]:
         "version": _parse_version_range,
         "lt": _equality(values.parse_lt),
         "python": _parse_python_range,
-        "torch": _parse_version_range,
+        "torch": _parse_torch_range,
         "compiler": _parse_compiler_prefix,
         "driver": _parse_version_range,
         "toolchain": _parse_glob,
