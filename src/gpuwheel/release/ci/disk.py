@@ -22,7 +22,7 @@ def disk_needed(matrix: Matrix, cell: Cell) -> int:
     """Return the bytes that a cell's toolchain, its build and the load of its wheel take."""
     table = load_table(__package__, "disk")
     choice = toolchain_of(cell)
-    gigabytes = table["tools"] + table["build"]
+    gigabytes: float = table["tools"] + table["build"]
     if cell.keys["torch"] == "image":
         return round((gigabytes + table["pytorch-images"].get(cell.backend, 0)) * GIGABYTE)
 
@@ -39,7 +39,7 @@ def disk_needed(matrix: Matrix, cell: Cell) -> int:
     traits = choice.provider.traits
     if traits.pinned and not traits.has_own_system:
         gigabytes += sum(sizes.get(name, 0) for name in sorted(libraries))
-    return round(float(gigabytes) * GIGABYTE)
+    return round(gigabytes * GIGABYTE)
 
 
 def _builds_with_pytorch(matrix: Matrix, cell: Cell) -> bool:
