@@ -16,11 +16,11 @@ class PublishingTable(MatrixTable):
 
     pypi_url: _UploadUrl | None = None
     """The URL to upload to in place of PyPI's, such as TestPyPI's."""
-    max_pypi_file: values.Size | None = None
+    max_pypi_file: values.Bytes | None = None
     """The largest file that PyPI takes for this project, if that is not 100 MiB."""
-    max_package_file: values.Size | None = None
+    max_package_file: values.Bytes | None = None
     """The largest file that GitLab's package registry takes, if that is not 5 GiB."""
-    max_job_artifacts: values.Size | None = None
+    max_job_artifacts: values.Bytes | None = None
     """How much GitLab keeps of one job, if that is not 1 GiB (100 MiB when self-managed)."""
-    max_site: values.Size | None = None
+    max_site: values.Bytes | None = None
     """The largest Pages site, if that is not 1 GiB (100 MiB on a self-managed GitLab)."""
