@@ -79,7 +79,7 @@ class PyPI(StandIn):
         """Return the variables that keep uv away from the real PyPI, and from Sigstore."""
         return {
             "UV_PUBLISH_URL": self.upload_url,
-            "UV_PUBLISH_NO_ATTESTATIONS": "1",
+            "UV_PUBLISH_NO_ATTESTATIONS": "true",
             "SSL_CERT_FILE": str(self.ca_bundle),
         }
 
