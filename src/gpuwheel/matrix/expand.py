@@ -13,6 +13,7 @@ from gpuwheel.core.findings import GPU_CODES, UNWAIVABLE_CODES, WHOLE_RUN_CODES,
 from gpuwheel.matrix.blocks import BuildBlock, make_block
 from gpuwheel.matrix.cell import Cell, Operation, Point
 from gpuwheel.matrix.document import Document, KeyPath, describe_key
+from gpuwheel.matrix.externals import BLOCK_KEY, every_external
 from gpuwheel.matrix.matchers import CELL_KEYS, GPU_KEY, Matcher
 from gpuwheel.matrix.schema import MatrixFile, OperationTable, OverrideTable, Settings, WheelTable
 from gpuwheel.matrix.templates import Renderer, TemplateError
@@ -234,6 +235,8 @@ def _check_matcher_keys(document: Document, file: MatrixFile, custom_axes: list[
     """Refuse a matcher's key that is neither built in nor one of the project's axes."""
     for place, matcher in _all_matchers(file):
         known = {*CELL_KEYS, *custom_axes}
+        for table in file.external:
+            known.update([BLOCK_KEY, *table.axes])
         if place[0] in ("ops", "waive"):
             known.add(GPU_KEY)
         unknown = matcher.predicates.keys() - known
@@ -267,7 +270,10 @@ def _unused_matchers(
     document: Document, file: MatrixFile, blocks: list[BuildBlock]
 ) -> Iterator[Finding]:
     """Warn of each matcher that selects nothing, which is most often a typing mistake."""
+    externals = list(every_external(document, file.external))
     for place, matcher in _all_matchers(file):
+        if place[0] in ("exclude", "waive") and any(matcher.matches(e.keys) for e in externals):
+            continue
         of_cells = matcher.without(GPU_KEY)
         if not any(of_cells.matches(keys) for keys in _everything_to_match(file, blocks)):
             message = f"{describe_key(place)} ({matcher.text}) matches no cell."

@@ -19,6 +19,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix import values
 from gpuwheel.matrix.document import normalize_key
+from gpuwheel.matrix.external_table import parse_host_os
 from gpuwheel.matrix.torch_axis import ImageTorch, Nightly
 from gpuwheel.matrix.values import Parser, as_list, parse_table, parse_text
 
@@ -148,7 +149,7 @@ def _built_in_keys() -> dict[str, Parser[Predicate]]:
     parsers = {
         "id": _parse_glob,
         "label": _parse_glob,
-        "os": _equality(values.parse_os),
+        "os": _equality(parse_host_os),
         "arch": _equality(values.parse_arch),
         "backend": _equality(values.choice_parser(registry.BACKENDS, "a back end")),
         "version": _parse_version_range,
