@@ -10,8 +10,9 @@ from gpuwheel.build.budget import Budget, host_budget
 from gpuwheel.build.compile_cache.stores import open_object_store
 from gpuwheel.build.context import BuildOptions
 from gpuwheel.build.engines import ENGINE_CHOICES
+from gpuwheel.build.externals import ExternalOptions, ExternalResult, build_externals
 from gpuwheel.build.results import CellResult
-from gpuwheel.build.run import build_matrix
+from gpuwheel.build.run import BuildReport, build_matrix
 from gpuwheel.cli import options
 from gpuwheel.cli.output import Output, shown
 from gpuwheel.cli.progress import showing_progress
@@ -87,9 +88,36 @@ def add_engine(parser: ArgumentParser) -> None:
 def run(args: Namespace, output: Output) -> int:
     """Build the selected cells, print the findings and a table, and return the exit status."""
     matrix = load_matrix(args.matrix)
-    cells = tuple(_with_timeout(cell, args.timeout) for cell in matrix.select(args.only))
+    selected, externals = matrix.select_with_externals(args.only)
+    cells = tuple(_with_timeout(cell, args.timeout) for cell in selected)
+    wheelhouse = Wheelhouse(args.out)
+    external_options = ExternalOptions(
+        were_named=bool(args.only), use_cache=not args.no_cache, timeout=args.timeout
+    )
+    report = BuildReport(engine="local", cells=[], sdists=[], bundles=[], findings=[])
+    with showing_progress(output, verbose=args.verbose) as progress:
+        # Externals go first, so that wheels which lie in the project are not taken for its source.
+        admitted = build_externals(matrix, externals, wheelhouse, external_options, progress)
+        if cells:
+            report = build_matrix(matrix, cells, wheelhouse, _build_options(args), progress)
+    findings = report.findings + [finding for result in admitted for finding in result.findings]
+
+    output.findings([finding for finding in findings if not _is_in_the_table(finding)])
+    output.say()
+    show_results(output, report.cells, report.sdists, report.bundles, admitted)
+    return output.conclude(
+        findings,
+        engine=report.engine,
+        cells=[describe(result) for result in report.cells],
+        sdists=[str(path) for path in report.sdists],
+        bundles=[str(path) for path in report.bundles],
+        externals=[_describe_external(result) for result in admitted],
+    )
+
+
+def _build_options(args: Namespace) -> BuildOptions:
     host = host_budget()
-    build_options = BuildOptions(
+    return BuildOptions(
         engine=args.engine,
         use_cache=not args.no_cache,
         locked=args.locked,
@@ -99,19 +127,6 @@ def run(args: Namespace, output: Output) -> int:
         keep=args.keep,
         object_store=open_object_store(args.compile_cache),
         budget=Budget(cores=args.jobs or host.cores, memory=args.memory or host.memory),
-    )
-    with showing_progress(output, verbose=args.verbose) as progress:
-        report = build_matrix(matrix, cells, Wheelhouse(args.out), build_options, progress)
-
-    output.findings([finding for finding in report.findings if not _is_in_the_table(finding)])
-    output.say()
-    show_results(output, report.cells, report.sdists, report.bundles)
-    return output.conclude(
-        report.findings,
-        engine=report.engine,
-        cells=[describe(result) for result in report.cells],
-        sdists=[str(path) for path in report.sdists],
-        bundles=[str(path) for path in report.bundles],
     )
 
 
@@ -135,12 +150,18 @@ def show_results(
     results: Iterable[CellResult],
     sdists: Iterable[Path] = (),
     bundles: Iterable[Path] = (),
+    externals: Iterable[ExternalResult] = (),
 ) -> None:
     """Print the table of what was built. A cell's details take one row each."""
     rows = []
     for result in results:
         leading_columns = [result.cell.id, result.status, f"{result.seconds:.0f} s"]
         for line in _detail_lines(result):
+            rows.append([*leading_columns, line])
+            leading_columns = ["", "", ""]
+    for admitted in externals:
+        leading_columns = [admitted.external.id, admitted.status, f"{admitted.seconds:.0f} s"]
+        for line in _external_lines(admitted):
             rows.append([*leading_columns, line])
             leading_columns = ["", "", ""]
     rows += [[path.parent.name, "", "", shown(path)] for path in bundles]
@@ -189,4 +210,30 @@ def describe(result: CellResult) -> dict[str, object]:
         "compiled": result.compiled,
         "reused": result.cache_hits,
         "load": result.load.model_dump(mode="json") if result.load else None,
+    }
+
+
+def _external_lines(result: ExternalResult) -> list[str]:
+    """Return an external's wheels, each with what is known of it, or why there are none."""
+    lines = (result.reason or "").splitlines()
+    for path in result.wheels:
+        test = result.tests.get(path.name)
+        lines.append(f"{shown(path)} ({test.summary if test else 'not tested'})")
+    lines += [f"wheel: {shown(path)}" for path in result.rejected]
+    if result.log:
+        lines.append(f"log: {shown(result.log)}")
+    return lines
+
+
+def _describe_external(result: ExternalResult) -> dict[str, object]:
+    """Return an external's entry in the JSON output. Users' scripts rely on these field names."""
+    return {
+        "id": result.external.id,
+        "status": result.status,
+        "wheels": [str(path) for path in result.wheels],
+        "rejected": [str(path) for path in result.rejected],
+        "tests": {name: test.model_dump(mode="json") for name, test in result.tests.items()},
+        "reason": result.reason,
+        "log": str(result.log) if result.log else None,
+        "seconds": round(result.seconds, 1),
     }

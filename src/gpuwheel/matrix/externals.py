@@ -209,6 +209,7 @@ class _ExternalRenderer(Renderer):
         if not lists["files"]:
             tip = 'Write it like "dist/*.whl".'
             raise TemplateError("there is no pattern", key=("files",), tip=tip)
+        lists["tags"] = _with_braces_expanded(lists["tags"])
         env = {name: self.text(source, "env", name) for name, source in written.env.items()}
         return written.model_copy(update={**texts, **lists, "env": env})
 
@@ -223,6 +224,17 @@ class _ExternalRenderer(Renderer):
                 except InputError as error:
                     raise TemplateError(str(error), key=(key,), tip=error.tip) from None
         return items
+
+
+def _with_braces_expanded(patterns: Sequence[str]) -> tuple[str, ...]:
+    """Write out each alternative, as a shell would, since each must be matched by a wheel."""
+    import bracex  # Most matrices have no pattern.
+
+    try:
+        expanded = [each for pattern in patterns for each in bracex.expand(pattern)]
+    except bracex.ExpansionLimitException:
+        raise TemplateError("the braces give too many patterns", key=("tags",)) from None
+    return tuple(dict.fromkeys(expanded))
 
 
 def _normalized_label(text: str) -> str:

@@ -18,6 +18,7 @@ from gpuwheel.core.files import atomic_write, move_file, sha256_of
 from gpuwheel.core.findings import Finding, has_errors
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
+from gpuwheel.wheelhouse import externals
 from gpuwheel.wheelhouse.directories import RECORD_NAME, SDIST_SUFFIX, CellDirectory
 from gpuwheel.wheelhouse.records import ArtifactKind, BuildRecord, RecordedLoad, Stamp
 
@@ -38,12 +39,15 @@ class Candidate:
     kind: ArtifactKind
     path: Path
     cell: Cell
-    """The cell to audit against. For a bundle or an sdist, any of the cells that it serves."""
+    """The cell to audit against. For a bundle or an sdist, any of the cells that it serves.
+
+    An external is held to no cell, so any will do.
+    """
     stamp: Stamp
     """For a distro's build, `stamp.cell["version"]` must be that of the toolkit that built it."""
     engine: str
     parts: Sequence[Path] = ()
-    """All the other files that the same build of a distro's recipe gave."""
+    """All the other files that the same build of a distro's recipe, or the same external, gave."""
     installed_parts: Sequence[Path] = ()
     """The parts that users install along with `path`."""
     build_findings: Sequence[Finding] = ()
@@ -80,16 +84,21 @@ It is given the audit's findings, so that it need not repeat them.
 
 
 def admit(
-    candidate: Candidate, matrix: Matrix, directory: CellDirectory, load: LoadCheck | None = None
+    candidate: Candidate,
+    matrix: Matrix,
+    directory: CellDirectory,
+    load: LoadCheck | None = None,
+    test: Callable[[], Mapping[str, externals.WheelTest]] | None = None,
 ) -> Admission:
     """Audit a file, apply the waivers, record the result, and accept or reject the file.
 
     `load` is called if the audit lets the file through, and its findings count like the audit's.
+    So is `test`, which runs an external's own test on each of its wheels.
     The candidate's files are moved into the directory, except that an sdist is copied, since it
     comes straight from the cache. The caller must hold the directory's lock.
     """
     contents, findings = audit_by_kind(
-        candidate.kind, candidate.path, candidate.cell, candidate.stamp
+        candidate.kind, candidate.path, candidate.cell, candidate.stamp, candidate.parts
     )
     findings = matrix.waive([*candidate.build_findings, *findings])
     recorded_load = None
@@ -97,10 +106,16 @@ def admit(
     if load and contents and not has_errors(findings):
         recorded_load, load_findings = load(contents, findings)
         findings += matrix.waive(load_findings)
+    tests: Mapping[str, externals.WheelTest] = {}
+    if test and not has_errors(findings):
+        tests = test()
+        findings += matrix.waive(externals.findings_of_tests(tests, candidate.stamp.cell["id"]))
     # The audit has hashed any file that it read, and a wheel can fill gigabytes.
     known_sha256 = contents.sha256 if contents else None
     sha256 = known_sha256 or sha256_of(candidate.path)
     record = _make_record(candidate, sha256, findings, recorded_load, load_findings)
+    if tests:
+        record = externals.with_tests(record, tests)
 
     if has_errors(findings):
         logger.debug("rejecting the %s %s, which failed its audit", record.kind, record.file)
@@ -110,7 +125,7 @@ def admit(
 
 
 def audit_by_kind(
-    kind: ArtifactKind, path: Path, cell: Cell, stamp: Stamp
+    kind: ArtifactKind, path: Path, cell: Cell, stamp: Stamp, parts: Sequence[Path] = ()
 ) -> tuple["ArtifactContents | None", list[Finding]]:
     """Audit a file by the rules of its kind, and return its contents, if read, and the findings.
 
@@ -128,6 +143,8 @@ def audit_by_kind(
         case ArtifactKind.DISTRO_PACKAGE:
             # The distro chooses the toolkit's version, which need not be the cell's.
             return _audit(path, cell, toolkit=stamp.cell["version"])
+        case ArtifactKind.EXTERNAL:
+            return None, externals.audit_wheels([path, *parts], stamp.cell["id"])
         case ArtifactKind.SDIST:
             # No rule applies to source code.
             return None, []
@@ -189,7 +206,8 @@ def _digests_of(candidate: Candidate) -> tuple[str | None, str | None]:
         case ArtifactKind.DISTRO_PACKAGE:
             # A package's headers can differ in ways that matter, so no other inherits its passes.
             return None, digests.installed_digest_of_packages([path, *candidate.installed_parts])
-        case ArtifactKind.SDIST:
+        case ArtifactKind.SDIST | ArtifactKind.EXTERNAL:
+            # Neither has smoke runs for a rebuild to inherit.
             return None, None
         case _:
             assert_never(candidate.kind)
@@ -203,6 +221,7 @@ def _accept(candidate: Candidate, record: BuildRecord, directory: CellDirectory)
             | ArtifactKind.BUNDLE
             | ArtifactKind.DISTRO_PACKAGE
             | ArtifactKind.ARCHIVE
+            | ArtifactKind.EXTERNAL
         ):
             return _replace_artifact(candidate, record, directory)
         case ArtifactKind.SDIST:

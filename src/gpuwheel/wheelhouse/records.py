@@ -44,6 +44,8 @@ class ArtifactKind(StrEnum):
     """What a CMake project installs, in a tar archive."""
     DISTRO_PACKAGE = "distro-package"
     """What a distro's recipe builds: a package or, for Gentoo, a zip of the installed files."""
+    EXTERNAL = "external"
+    """The wheels of one external, which something other than gpuwheel built."""
 
 
 class RecordModel(BaseModel):
@@ -197,7 +199,7 @@ class BuildRecord(Stamp):
     findings: list[dict[str, Any]] = []
     """The findings of the audit, after waivers."""
     parts: dict[FileName, Sha256] = {}
-    """The other files that the same build of a distro's recipe gave."""
+    """The other files that the same build of a distro's recipe, or the same external, gave."""
     kind: ArtifactKind
     installed_parts: list[FileName] = []
     """The parts that users install along with `file`. Source and debug packages are not."""

@@ -24,7 +24,7 @@ from gpuwheel.checks.audit.context import AuditContext
 from gpuwheel.checks.audit.environment.layout import EnvironmentLayout, find_environment
 from gpuwheel.checks.audit.environment.run import audit_environment
 from gpuwheel.checks.verdict import Verdict, verdict_of
-from gpuwheel.core.errors import InputError, Location, did_you_mean
+from gpuwheel.core.errors import CorruptError, InputError, Location, did_you_mean
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
 from gpuwheel.core.versions import Version
@@ -124,7 +124,8 @@ def audit_paths(request: AuditRequest) -> Iterator[AuditedArtifact | SkippedFile
     Raise InputError if there is nothing to audit, which must not look like a pass.
     """
     matrix = _load_matrix_if_asked(request)
-    selected = {cell.id: cell for cell in matrix.select(request.only)} if matrix else {}
+    cells, externals = matrix.select_with_externals(request.only) if matrix else ((), ())
+    selected = {cell.id: cell for cell in cells}
     has_audited = False
     for given_path in request.paths:
         environment = None if matrix else find_environment(given_path)
@@ -134,7 +135,12 @@ def audit_paths(request: AuditRequest) -> Iterator[AuditedArtifact | SkippedFile
             continue
         paths = find_artifacts(given_path)
         for path in paths:
-            outcome = _audit_one(path, request, matrix, selected)
+            owner = path.absolute().parent.name
+            if matrix and not request.cell_id and owner in [each.id for each in matrix.externals]:
+                is_selected = owner in [each.id for each in externals]
+                outcome = _audit_admitted(path, owner, matrix, is_selected=is_selected)
+            else:
+                outcome = _audit_one(path, request, matrix, selected)
             has_audited = has_audited or isinstance(outcome, AuditedArtifact)
             yield outcome
         for path in _other_archives(given_path, paths):
@@ -185,6 +191,21 @@ def _audit_one(
         cell_id=cell.id if cell else None,
         gpus=_promised_gpus(cell, request.gpus),
         findings=matrix.waive(findings) if matrix else findings,
+    )
+
+
+def _audit_admitted(
+    path: Path, subject: str, matrix: "Matrix", *, is_selected: bool
+) -> AuditedArtifact | SkippedFile:
+    """Audit a wheel in an external's directory of a wheelhouse, which no cell promises."""
+    if not is_selected:
+        return _skip(path, f"--only leaves out {subject}", matrix)
+    contents, findings = audit_external(path, subject)
+    if contents is None:
+        raise InputError(findings[0].message, where=Location(path))
+    findings = [replace(finding, where=Location(path)) for finding in findings]
+    return AuditedArtifact(
+        contents=contents, cell_id=subject, gpus=(), findings=matrix.waive(findings)
     )
 
 
@@ -347,6 +368,33 @@ def audit_as_built(
     as_built = replace(cell, toolkit=Version(toolkit)) if toolkit else cell
     contents, findings = audit(path, as_built, judge_kernels=True)
     return contents, [replace(finding, cell=cell.id) for finding in findings]
+
+
+def audit_external(path: Path, subject: str) -> tuple[ArtifactContents | None, list[Finding]]:
+    """Audit a wheel that was built elsewhere. The contents are None if it is no valid wheel.
+
+    The findings name the wheel, since one external may have many.
+    """
+    # An audit of anything else need not wait for what these import.
+    from gpuwheel.checks.external import platforms, validity
+
+    problems = validity.why_invalid(path)
+    if not problems:
+        try:
+            contents, findings = audit(path, None)
+            findings += platforms.check_platforms(contents)
+        except CorruptError as error:
+            problems = [str(error)]
+    if problems:
+        message = f"{path.name} is not a valid wheel: {'; '.join(problems)}."
+        return None, [Finding("error", "wheel-invalid", message, subject, waivable=False)]
+
+    named = [
+        replace(finding, message=f"{path.name}: {finding.message}", cell=subject, where=None)
+        for finding in findings
+    ]
+    message = f"The audit does not judge {platforms.what_was_not_judged(path)}."
+    return contents, [*named, Finding("note", "not-judged", message, subject)]
 
 
 def _promised_gpus(cell: "Cell | None", further_gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:

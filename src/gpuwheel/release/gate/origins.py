@@ -86,6 +86,8 @@ def _expected(record: BuildRecord, cell: Cell, checkout: Checkout) -> Provenance
                 distro=record.engine,
                 left_out=_left_out(record),
             )
+        case ArtifactKind.EXTERNAL:
+            raise InputError("its record is that of an external, which no cell builds")
         case _:
             assert_never(record.kind)
 

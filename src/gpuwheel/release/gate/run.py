@@ -8,10 +8,12 @@ from gpuwheel.binaries.facts import bytes_per_target
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
 from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.externals import External
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.release.gate.bundles import judge_bundle
 from gpuwheel.release.gate.checkout import Checkout
 from gpuwheel.release.gate.evidence import check_evidence, check_prebuilt_libraries
+from gpuwheel.release.gate.externals import judge_externals
 from gpuwheel.release.gate.integrity import (
     check_integrity,
     report_mixed_versions,
@@ -31,8 +33,13 @@ logger = logging.getLogger(__name__)
 _KINDS_OF_A_CELL = (ArtifactKind.WHEEL, ArtifactKind.ARCHIVE, ArtifactKind.DISTRO_PACKAGE)
 
 
-def judge(checkout: Checkout, cells: Sequence[Cell], wheelhouse: Wheelhouse) -> Verdict:
-    """Decide whether these cells of a checkout's matrix may be released."""
+def judge(
+    checkout: Checkout,
+    cells: Sequence[Cell],
+    wheelhouse: Wheelhouse,
+    externals: Sequence[External] = (),
+) -> Verdict:
+    """Decide whether these cells and externals of a checkout's matrix may be released."""
     matrix = checkout.matrix
     # Each cell needs an artifact that the checkout would build, that passes the audit, and that
     # has evidence that it works.
@@ -62,7 +69,8 @@ def judge(checkout: Checkout, cells: Sequence[Cell], wheelhouse: Wheelhouse) -> 
     ]
     return Verdict(
         waived,
-        is_whole_matrix=len(cells) == len(matrix.cells),
+        is_whole_matrix=len(cells) == len(matrix.cells) and len(externals) == len(matrix.externals),
+        externals=judge_externals(externals, states, wheelhouse, checkout),
         sdists=sdists,
         release_findings=matrix.waive([*sdist_findings, *report_mixed_versions(states)]),
         waive=matrix.waive,

@@ -10,10 +10,12 @@ from gpuwheel.backends.base.targets import Target
 from gpuwheel.core.findings import Finding, has_errors
 from gpuwheel.core.text import counted
 from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.externals import External
 from gpuwheel.wheelhouse.directories import Artifact
 from gpuwheel.wheelhouse.evidence import is_failure
 from gpuwheel.wheelhouse.evidence_records import Evidence
 from gpuwheel.wheelhouse.evidence_store import EvidenceLog, StoredRun
+from gpuwheel.wheelhouse.externals import WheelTest
 
 
 @dataclass(frozen=True)
@@ -94,8 +96,54 @@ class CellVerdict:
 
 
 @dataclass(frozen=True)
+class ExternalWheel:
+    """One wheel that was built elsewhere, as it was admitted."""
+
+    external: External
+    path: Path
+    sha256: str
+    test: WheelTest | None
+
+    @property
+    def tested(self) -> str:
+        """What is known of whether it works, in a few words."""
+        return self.test.summary if self.test else "not tested"
+
+
+@dataclass(frozen=True)
+class ExternalVerdict:
+    """The gate's verdict on one external."""
+
+    external: External
+    artifact: Artifact | None
+    """All its wheels under one record. It is None if any is missing, damaged or invalid."""
+    findings: list[Finding]
+    build_log: Path
+    tests: Mapping[str, WheelTest] = field(default_factory=dict)
+
+    @property
+    def status(self) -> Literal["admitted", "waived", "refused"]:
+        """It is never "passed", since the gate has no evidence that the wheels work."""
+        if has_errors(self.findings):
+            return "refused"
+        if any(finding.waived for finding in self.findings):
+            return "waived"
+        return "admitted"
+
+    @property
+    def wheels(self) -> list[ExternalWheel]:
+        if self.artifact is None:
+            return []
+        hashes = self.artifact.record.hashes
+        return [
+            ExternalWheel(self.external, path, hashes[path.name], self.tests.get(path.name))
+            for path in self.artifact.packages
+        ]
+
+
+@dataclass(frozen=True)
 class Verdict:
-    """The gate's verdict on all the cells that it was asked about."""
+    """The gate's verdict on all the cells and externals that it was asked about."""
 
     cells: list[CellVerdict]
     is_whole_matrix: bool
@@ -105,11 +153,13 @@ class Verdict:
     """The findings that belong to no cell, such as those about the sdists."""
     waive: Callable[[Iterable[Finding]], list[Finding]] = list
     """Applies the waivers of the matrix that was judged, for whatever publishes the release."""
+    externals: list[ExternalVerdict] = field(default_factory=list)
 
     @property
     def findings(self) -> list[Finding]:
         of_cells = [finding for cell in self.cells for finding in cell.findings]
-        return of_cells + self.release_findings
+        of_externals = [finding for external in self.externals for finding in external.findings]
+        return of_cells + of_externals + self.release_findings
 
     @property
     def passed(self) -> bool:
@@ -121,16 +171,46 @@ class Verdict:
         return [cell.state.artifact for cell in self.cells if cell.state.artifact]
 
     @property
+    def external_wheels(self) -> list[ExternalWheel]:
+        """The intact wheels that were built elsewhere. They are not among `artifacts`."""
+        return [wheel for external in self.externals for wheel in external.wheels]
+
+    @property
     def summary(self) -> str:
-        """The verdict in one sentence."""
+        """The verdict in a sentence, and in a second one if any wheel was built elsewhere."""
         statuses = [cell.status for cell in self.cells]
         refused = statuses.count("refused")
         waived = statuses.count("waived")
         cells = counted(len(self.cells), "cell" if self.is_whole_matrix else "chosen cell")
-        if refused:
-            return f"Not fit for release: the gate refuses {refused} of {cells}."
+        refusals = [f"{refused} of {cells}"] if refused else []
+        refused_externals = [each.status for each in self.externals].count("refused")
+        if refused_externals:
+            refusals.append(f"{refused_externals} of {counted(len(self.externals), 'external')}")
+        if refusals:
+            return f"Not fit for release: the gate refuses {' and '.join(refusals)}."
         if has_errors(self.release_findings):
             return "Not fit for release: the gate refuses an sdist."
+
+        sentences = []
         if waived:
-            return f"The gate passes {cells}, {waived} of them by waiver."
-        return f"The gate passes {cells}."
+            sentences.append(f"The gate passes {cells}, {waived} of them by waiver.")
+        elif self.cells or not self.externals:
+            sentences.append(f"The gate passes {cells}.")
+        if self.externals:
+            sentences.append(self._summary_of_externals)
+        return " ".join(sentences)
+
+    @property
+    def _summary_of_externals(self) -> str:
+        wheels = self.external_wheels
+        tested = [wheel for wheel in wheels if wheel.test and wheel.test.status == "passed"]
+        sentence = f"{'It' if self.cells else 'The gate'} admits {counted(len(wheels), 'wheel')}"
+        sentence += " built elsewhere"
+        if tested:
+            sentence += f", {len(tested)} with a test of its own that passed"
+        if len(tested) < len(wheels):
+            sentence += f", {len(wheels) - len(tested)} not shown to work"
+        waived = [each.status for each in self.externals].count("waived")
+        if waived:
+            sentence += f", with waivers for {counted(waived, 'external')}"
+        return f"{sentence}."

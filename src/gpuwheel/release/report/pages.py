@@ -40,6 +40,7 @@ def _render(name: str, verdict: Verdict, **jinja_options: object) -> str:
     }
     page = template(__package__, name, filters, lstrip_blocks=True, **jinja_options)
     commits = {artifact.record.source.commit for artifact in verdict.artifacts}
+    commits |= {each.artifact.record.source.commit for each in verdict.externals if each.artifact}
     return page.render(
         verdict=verdict,
         tables=make_tables(verdict),
@@ -50,11 +51,12 @@ def _render(name: str, verdict: Verdict, **jinja_options: object) -> str:
 
 def _title(verdict: Verdict) -> str:
     """Name the release after its first artifact, as in "ltgemm 0.1.0"."""
-    artifacts = verdict.artifacts
-    if not artifacts:
+    paths = [artifact.path for artifact in verdict.artifacts]
+    paths += [wheel.path for wheel in verdict.external_wheels]
+    if not paths:
         return "No artifacts"
     # The artifact may be a distro's package, so its name cannot be parsed as a wheel's.
-    words = re.split("[-+]", artifacts[0].path.name)
+    words = re.split("[-+]", paths[0].name)
     return " ".join(words[:2])
 
 
