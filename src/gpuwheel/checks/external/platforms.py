@@ -87,6 +87,8 @@ def _check_wheel_file(name: WheelName, contents: ArtifactContents) -> Iterator[F
 
 def _check_pure(contents: ArtifactContents, mach_o: MachOFiles) -> Iterator[Finding]:
     """Report the libraries in a wheel for every platform. Launchers and other programs may stay."""
+    if any(library.code for library in contents.host_libraries):
+        return  # The ordinary audit reports a GPU library.
     systems = {
         library.path: library.os.title()
         for library in contents.host_libraries

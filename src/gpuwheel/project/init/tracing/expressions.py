@@ -11,10 +11,10 @@ from gpuwheel.core.errors import Location
 from gpuwheel.project.init.tracing import values
 from gpuwheel.project.init.tracing.values import (
     UNKNOWN,
-    External,
     LocalFunction,
     LocalObject,
     NameScope,
+    OutsideName,
     ScriptError,
 )
 
@@ -101,10 +101,10 @@ class ExpressionEvaluator(ABC):
                 return self.noted(value.decode("latin-1") if isinstance(value, bytes) else value)
             case ast.Name(name):
                 value = self._read_name(name, scope)
-                return self.noted(value) if isinstance(value, External) else value
+                return self.noted(value) if isinstance(value, OutsideName) else value
             case ast.Attribute(owner, name):
                 value = self.attribute(self.evaluate(owner, scope), name)
-                return self.noted(value) if isinstance(value, External) else value
+                return self.noted(value) if isinstance(value, OutsideName) else value
             case ast.Call():
                 return self._evaluate_call(node, scope)
             case ast.JoinedStr(parts):
@@ -182,7 +182,7 @@ class ExpressionEvaluator(ABC):
                         container[self.evaluate(key, scope)] = value
 
     def attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, External):
+        if isinstance(owner, OutsideName):
             return self.external(f"{owner.name}.{name}") if owner.name else UNKNOWN
         if isinstance(owner, NameScope):
             return owner.names.get(name, UNKNOWN)
@@ -203,14 +203,14 @@ class ExpressionEvaluator(ABC):
     def call(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if isinstance(callee, LocalFunction):
             return self.call_function(callee, arguments, keywords)
-        if isinstance(callee, External):
+        if isinstance(callee, OutsideName):
             return self.noted(self.call_external(callee.name, arguments, keywords))
         if not isinstance(callee, LocalObject) or not callee.is_class:
             return UNKNOWN
 
         instance = LocalObject(dict(keywords), [callee])
         for base in callee.ancestors():
-            if isinstance(base, External) and base.name.endswith("Extension"):
+            if isinstance(base, OutsideName) and base.name.endswith("Extension"):
                 self.call_external(base.name, arguments, keywords)
         self.call(self.attribute(instance, "__init__"), arguments, keywords)
         return instance
@@ -259,7 +259,7 @@ class ExpressionEvaluator(ABC):
             return self.call(self.evaluate(node.func, scope), arguments, keywords)
         owner = self.evaluate(node.func.value, scope)
         if isinstance(owner, LocalObject | NameScope) or (
-            isinstance(owner, External) and owner.name
+            isinstance(owner, OutsideName) and owner.name
         ):
             return self.call(self.noted(self.attribute(owner, name)), arguments, keywords)
         return self.noted(self.call_method(owner, name, arguments, keywords))

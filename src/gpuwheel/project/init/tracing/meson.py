@@ -24,7 +24,7 @@ from gpuwheel.project.init.tracing.trace import (
     is_file,
     read_script,
 )
-from gpuwheel.project.init.tracing.values import UNKNOWN, External, NameScope, as_text, texts_in
+from gpuwheel.project.init.tracing.values import UNKNOWN, NameScope, OutsideName, as_text, texts_in
 
 _MAKES_TARGET = re.compile(r"(shared_|static_|both_)?librar(y|ies)|shared_module|executable")
 _ORDERINGS = {
@@ -75,7 +75,7 @@ class _MesonReader(Evaluator):
         self._scope.path = outer
 
     def external(self, name: str) -> Any:
-        return External(name)
+        return OutsideName(name)
 
     def note_stop(self, message: str) -> None:
         self._trace.stops[self.where] = message
@@ -140,15 +140,15 @@ class _MesonReader(Evaluator):
             case (["found" | "missing" as state, _, "found"], []):
                 return state == "found"
             case (["meson", "get_compiler"], ["cuda"]):
-                return External("found.cuda")
+                return OutsideName("found.cuda")
             case (["found", "cuda", "version"], []):
                 return f"{self._scenario.toolkit.release}.0"
             case (["host_machine" | "build_machine", "system" | "cpu_family" as asked], []):
                 return "linux" if asked == "system" else "x86_64"
             case (["import_"], [str() as module]):
-                return External(module)
+                return OutsideName(module)
             case ([*_, "find_installation"], _):
-                return External("python")
+                return OutsideName("python")
             case ([*_, "nvcc_arch_flags"], [_, *wanted]):
                 listed = " ".join(texts_in(wanted)) or as_text(UNKNOWN)
                 self._trace.targets.read_torch_list(listed.replace(",", " "), self.where)
@@ -180,7 +180,7 @@ class _MesonReader(Evaluator):
             self._options[name] = text == "true"
         elif kind == "feature":
             use.choices = ["enabled", "disabled"]
-            self._options[name] = External(f"feature.{text}")
+            self._options[name] = OutsideName(f"feature.{text}")
         elif kind == "array":
             use.choices = choices
             self._options[name] = [item for item in text.split(",") if item]
@@ -190,10 +190,10 @@ class _MesonReader(Evaluator):
 
     def _is_required(self, keywords: dict[str, Any]) -> bool:
         required = keywords.get("required", True)
-        return self.is_certain and required in (True, External("feature.enabled"))
+        return self.is_certain and required in (True, OutsideName("feature.enabled"))
 
     def _find_toolkit(self, keywords: dict[str, Any]) -> bool:
-        if keywords.get("required") == External("feature.disabled"):
+        if keywords.get("required") == OutsideName("feature.disabled"):
             return False
         is_there = self._scenario.backend == "cuda"
         if is_there or self._is_required(keywords):
@@ -206,7 +206,7 @@ class _MesonReader(Evaluator):
         if package.lower() in ("cuda", "nvcc"):
             for module in texts_in(keywords.get("modules")):
                 self._trace.note_link(module, certain=self.is_certain)
-            return External("found.cuda" if self._find_toolkit(keywords) else "missing.cuda")
+            return OutsideName("found.cuda" if self._find_toolkit(keywords) else "missing.cuda")
         if function == "dependency" and self._is_required(keywords):
             self._trace.note_link(package, certain=True)
             if not self._note_wrap([*texts_in(keywords.get("fallback")), package][0]):

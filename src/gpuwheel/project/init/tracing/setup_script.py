@@ -33,10 +33,10 @@ from gpuwheel.project.init.tracing.trace import (
 )
 from gpuwheel.project.init.tracing.values import (
     UNKNOWN,
-    External,
     LocalFunction,
     LocalObject,
     NameScope,
+    OutsideName,
     ScriptError,
     texts_in,
 )
@@ -125,7 +125,7 @@ class _ScriptReader(Evaluator):
     def run_commands(self) -> None:
         """Call the methods that setuptools would, of each class that is a build command."""
         for defined in list(self.classes):
-            bases = [base.name for base in defined.ancestors() if isinstance(base, External)]
+            bases = [base.name for base in defined.ancestors() if isinstance(base, OutsideName)]
             if not any(_BUILD_COMMAND.search(base) for base in bases):
                 continue
             command = LocalObject({"extensions": self._extensions}, [defined])
@@ -191,7 +191,7 @@ class _ScriptReader(Evaluator):
         is_foreign = parts[0] in sys.stdlib_module_names or parts[0] in ("torch", "setuptools")
         if first is None or (is_foreign and directories == self._directories()):
             self._note_import(parts[0])
-            return External(name)
+            return OutsideName(name)
 
         module = self.load(first, parts[0])
         for count in range(2, len(parts) + 1):
@@ -216,11 +216,11 @@ class _ScriptReader(Evaluator):
 
     def external(self, name: str) -> Any:
         self._knows_hip |= name.startswith("torch.") and bool(re.search(r"\.hip$|ROCM|HIP", name))
-        return self._externals.get(name, External(name))
+        return self._externals.get(name, OutsideName(name))
 
     def note_value(self, value: Any) -> None:
         trace = self._trace
-        if isinstance(value, External):
+        if isinstance(value, OutsideName):
             # The class is often picked first and called later, so its name is the sign.
             if value.name.endswith("CUDAExtension"):
                 backend = "rocm" if self._scenario.backend == "rocm" else "cuda"

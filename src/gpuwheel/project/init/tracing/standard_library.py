@@ -13,8 +13,8 @@ from gpuwheel.project.init.tracing import values
 from gpuwheel.project.init.tracing.cmake_text import compile_pattern
 from gpuwheel.project.init.tracing.values import (
     UNKNOWN,
-    External,
     LocalObject,
+    OutsideName,
     ScriptError,
     as_text,
     is_known,
@@ -100,7 +100,7 @@ def call_standard(name: str, arguments: list[Any], keywords: dict[str, Any], pro
             return list(range(count))
         case ("isinstance", [LocalObject() as value, LocalObject() as kind]):
             return kind in value.ancestors()
-        case ("isinstance", [str() | list() | int() as value, External("str" | "list" as kind)]):
+        case ("isinstance", [str() | list() | int() as value, OutsideName("str" | "list" as kind)]):
             return type(value).__name__ == kind
         case ("copy.copy" | "copy.deepcopy", [value]):
             return _copied(value)

@@ -19,13 +19,13 @@ from gpuwheel.project.init.tracing.trace import LONGEST_TEXT
 
 
 @dataclass(frozen=True)
-class External:
+class OutsideName:
     """Something from outside the project, known only by its dotted name."""
 
     name: str
 
 
-UNKNOWN = External("")
+UNKNOWN = OutsideName("")
 
 
 @dataclass(eq=False)
@@ -125,7 +125,7 @@ def is_known(value: Any) -> bool:
         return UNKNOWN_TEXT not in str(value)
     if isinstance(value, list | tuple):
         return all(is_known(item) for item in value)
-    return not isinstance(value, External)
+    return not isinstance(value, OutsideName)
 
 
 def truth(value: Any) -> bool | None:
@@ -179,7 +179,9 @@ def bounded(value: Any) -> Any:
 
 
 def arithmetic(operation: ast.operator, left: Any, right: Any) -> Any:
-    if isinstance(operation, ast.Add) and isinstance(left, External) != isinstance(right, External):
+    if isinstance(operation, ast.Add) and isinstance(left, OutsideName) != isinstance(
+        right, OutsideName
+    ):
         if isinstance(left, list) or isinstance(right, list):
             return items_of(left) + items_of(right)
         if isinstance(left, str) or isinstance(right, str):
@@ -201,7 +203,7 @@ def compare(operation: ast.cmpop, left: Any, right: Any) -> bool | None:
     if isinstance(operation, ast.In | ast.NotIn):
         found = _contains(right, left)
         return None if found is None else found == isinstance(operation, ast.In)
-    if right is None and not isinstance(left, External):
+    if right is None and not isinstance(left, OutsideName):
         return (left is None) == isinstance(operation, ast.Is | ast.Eq)
     if not is_known(left) or not is_known(right):
         return None
