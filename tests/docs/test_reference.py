@@ -22,6 +22,10 @@ PAGE_OF_TABLE = {
     "PrebuiltTable": "bundles.md",
     "ExternalTable": "external.md",
     "CiTable": "pipelines.md",
+    "CiSubsetTable": "pipelines.md",
+    "CiScheduleTable": "pipelines.md",
+    "CiOverrideTable": "pipelines.md",
+    "CiStepTable": "pipeline-steps.md",
     "Recipe": "distros/index.md",
     "DistroTable": "distros/index.md",
 }

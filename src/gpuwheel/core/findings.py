@@ -136,6 +136,7 @@ Code = Literal[
     "runner-missing",
     "install-unportable",
     "ci-limit",
+    "ci-setup",
     "file-published",
     "variant-skipped",
 ]
