@@ -34,6 +34,7 @@ nav:
           - reference/windows.md
           - reference/bundles.md
           - reference/archives.md
+          - reference/external.md
       - Checking:
           - reference/inspect.md
           - reference/kernels.md
@@ -45,6 +46,7 @@ nav:
           - reference/gate.md
           - reference/evidence.md
           - reference/pipelines.md
+          - reference/publishing.md
           - reference/package-index.md
       - Distro packages: reference/distros
       - ltgemm.md

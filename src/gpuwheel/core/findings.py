@@ -137,8 +137,11 @@ Code = Literal[
     "install-unportable",
     "ci-limit",
     "ci-setup",
+    "tag-mismatch",
+    "index-not-live",
     "file-published",
     "variant-skipped",
+    "pytorch-mirror-published",
 ]
 CODES: tuple[Code, ...] = get_args(Code)
 """Every code that a finding can have, other than those of an error that ends a command."""
@@ -175,6 +178,8 @@ WHOLE_RUN_CODES: tuple[Code, ...] = (
     "lock-missing",
     "install-unportable",
     "ci-limit",
+    "tag-mismatch",
+    "index-not-live",
 )
 """The codes whose findings are never about one cell, so that no `match` can select them."""
 

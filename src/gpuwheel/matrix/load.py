@@ -17,7 +17,9 @@ from gpuwheel.matrix.ci_table import CiTable
 from gpuwheel.matrix.document import Document
 from gpuwheel.matrix.expand import expand
 from gpuwheel.matrix.externals import BLOCK_KEY, External, expand_externals
+from gpuwheel.matrix.index_table import IndexTable
 from gpuwheel.matrix.matchers import GPU_KEY
+from gpuwheel.matrix.publishing_table import PublishingTable
 from gpuwheel.matrix.schema import BundleTable, Hardware, Recipe, Waiver
 from gpuwheel.matrix.validation import validate
 
@@ -43,6 +45,8 @@ class Matrix:
     recipe: Recipe
     bundle: BundleTable | None
     ci: CiTable
+    index: IndexTable
+    publishing: PublishingTable
     findings: tuple[Finding, ...]
     """Warnings and notes about the file as a whole. No waiver has been applied to them."""
     externals: tuple[External, ...] = ()
@@ -238,6 +242,8 @@ def load_matrix(path: Path | None) -> Matrix:
         recipe=file.recipe,
         bundle=file.bundle,
         ci=file.ci,
+        index=file.index,
+        publishing=file.publishing,
         findings=expanded.findings,
         externals=expand_externals(document, file.external, file.exclude, taken_ids),
     )

@@ -16,7 +16,9 @@ from gpuwheel.core.versions import Version
 from gpuwheel.matrix import values
 from gpuwheel.matrix.ci_table import CiTable
 from gpuwheel.matrix.external_table import ExternalTable
+from gpuwheel.matrix.index_table import IndexTable
 from gpuwheel.matrix.matchers import EVERY_CELL, Match, Matcher, Matches
+from gpuwheel.matrix.publishing_table import PublishingTable
 from gpuwheel.matrix.table import MatrixTable
 
 SCHEMA_VERSION = 1
@@ -404,3 +406,5 @@ class MatrixFile(MatrixTable):
     recipe: Recipe = Recipe.empty()
     bundle: BundleTable | None = None
     ci: CiTable = CiTable.empty()
+    index: IndexTable = IndexTable.empty()
+    publishing: PublishingTable = PublishingTable.empty()
