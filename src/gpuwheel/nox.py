@@ -27,7 +27,7 @@ _FOREIGN_OPTIONS = {"report": "--stage", "gate": "--dest"}
 
 
 def add_sessions(matrix: str | os.PathLike[str] | None = None, *, prefix: str = "") -> None:
-    """Add the sessions build, smoke, gate, recipes, and build-<cell> for each cell.
+    """Add the sessions build, smoke, gate, recipes, and build-<cell> for each cell and external.
 
     A bare `nox` runs none of them. Arguments after `--` go to gpuwheel.
 
@@ -53,11 +53,14 @@ def add_sessions(matrix: str | os.PathLike[str] | None = None, *, prefix: str = 
     # nox shows every logger's debug messages, and these would come before each of its commands.
     logging.getLogger("gpuwheel").setLevel(logging.INFO)
     try:
-        cells = load_matrix(Path(matrix) if matrix else None).cells
+        loaded = load_matrix(Path(matrix) if matrix else None)
     except GpuwheelError:
         return  # The project's other sessions must still work, and `build` will say what is wrong.
-    for cell in cells:
+    for cell in loaded.cells:
         add(f"build-{cell.id}", "Build this cell alone.", ["build", f"--only={cell.id}"])
+    for external in loaded.externals:
+        command = ["build", f"--only={external.id}"]
+        add(f"build-{external.id}", "Admit the wheels of this external alone.", command)
 
 
 def _add_session(name: str, summary: str, commands: Sequence[list[str]]) -> None:

@@ -14,6 +14,7 @@ from gpuwheel.api.results import (
     KernelReport,
     LostKernels,
     PlannedCell,
+    PlannedExternal,
     PlannedGpu,
     PlanResult,
 )
@@ -28,6 +29,7 @@ __all__ = [
     "LostKernels",
     "PlanResult",
     "PlannedCell",
+    "PlannedExternal",
     "PlannedGpu",
     "audit",
     "inspect",

@@ -235,6 +235,29 @@ class PlannedCell:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PlannedExternal:
+    """One job of an [[external]] block, which gives wheels that gpuwheel does not build."""
+
+    id: str
+    """Its name, such as "macos-torch2.9-cp312"."""
+    external: str
+    """The id of its block, such as "macos"."""
+    label: str
+    """The local version that its wheels must have. It is empty if they must have none."""
+    folder: str
+    """The directory of the index that lists its wheels."""
+    os: str | None
+    """The system on which its command must run. It is None if any will do."""
+    python: str | None
+    torch: str | None
+    axes: dict[str, str]
+    files: tuple[str, ...]
+    """The glob patterns that find its wheels."""
+    tags: tuple[str, ...]
+    """The glob patterns for the tags that are expected, each of which must match a wheel."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class PlanResult:
     """The cells of a matrix, and what is known to be wrong with them before they are built."""
 
@@ -242,6 +265,8 @@ class PlanResult:
     """The selected cells, in the matrix's order."""
     findings: tuple[Finding, ...]
     """What the rules found. A finding that the matrix waives is a note."""
+    externals: tuple[PlannedExternal, ...] = ()
+    """The selected externals, in the matrix's order."""
 
     @property
     def passed(self) -> bool:

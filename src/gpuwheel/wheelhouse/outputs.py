@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.project.pyproject import read_pyproject
+from gpuwheel.project.repository import git_fields, repository_root
 
 _FIRST_BYTES = 512
 _KIT_RESULTS = re.compile(rb'\{\s*("schema": \d+,\s*)?"results": \[\s*\{.*"cell"', re.DOTALL)
@@ -32,6 +33,22 @@ def find_outputs(folder: Path, names: Collection[str], wheelhouse: Path) -> set[
         elif path.suffix in (".json", ".whl", ".pyz", ".html") and (folder / name).is_file():
             outputs.update(_outputs_shown_by(path, folder))
     return {str(path) for path in outputs if path.name}
+
+
+def admitted_copies(project: Path, names: Collection[str], wheelhouse: Path) -> set[str]:
+    """Return those of a project's files that are called like a wheel of the wheelhouse.
+
+    A wheel that was built elsewhere has no stamp to tell it by, whether it lies where it was found
+    or has been staged. One that git tracks stays source, as it is where there is no wheelhouse.
+    """
+    wheels = {name for name in names if name.endswith(".whl")}
+    if not wheels:
+        return set()
+    admitted = {path.name for path in wheelhouse.glob("*/*.whl")}
+    copies = {name for name in wheels if PurePosixPath(name).name in admitted}
+    if copies and repository_root(project):
+        copies -= set(git_fields(project, "ls-files", "-z", "--recurse-submodules"))
+    return copies | {f"{name}.metadata" for name in copies}
 
 
 def _outputs_shown_by(path: PurePosixPath, folder: Path) -> Iterator[PurePosixPath]:
