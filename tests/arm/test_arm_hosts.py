@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import yaml
+from generated_pipelines import github_jobs
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.project.metadata import WITHOUT_PYTHON
@@ -197,6 +197,5 @@ def test_pipeline_builds_on_a_host_that_the_lock_serves(gpuwheel, mirror, tiny, 
     write_lock(LOCK, [read_lock(LOCK)[index] for index in entries])
     commit_all(tiny)
     assert gpuwheel("ci", "github").status == 0
-    workflow = yaml.safe_load(Path(".github/workflows/gpuwheel.yml").read_text())
-    (job,) = workflow["jobs"]["build-1"]["strategy"]["matrix"]["include"]
+    (job,) = github_jobs(gpuwheel).values()
     assert job["runner"] == [runner]

@@ -6,11 +6,18 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
+from generated_pipelines import (
+    GITHUB,
+    GITLAB,
+    GITLAB_RUNS,
+    choose_on_github,
+    github_jobs,
+    gitlab_jobs,
+    load,
+)
 
 from helpers import CPU, ROOT, commit_all, conda_tools, git, replace_in, run
 
-GITHUB, GITLAB = Path(".github/workflows/gpuwheel.yml"), Path(".gitlab-ci.yml")
 EVERYTHING = """
 [project]
 smoke = "smoke"
@@ -41,10 +48,6 @@ def write(gpuwheel, tiny, write_matrix):
     return start
 
 
-def load(path):
-    return yaml.safe_load(path.read_text())
-
-
 def lint(folder):
     tools = conda_tools("actionlint", "shellcheck")
     path = {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
@@ -62,43 +65,46 @@ def test_workflows_pass_actionlint_and_zizmor(write, tiny):
         lint(tiny)
 
 
-def test_only_the_gate_leads_to_publishing_and_forks_reach_no_gpu(write):
-    assert "windows-x86_64-cu130" in {f["cell"] for f in write("github").findings("warning")}
+def test_only_the_gate_leads_to_publishing_and_forks_reach_no_gpu(gpuwheel, write):
+    assert "windows-x86_64-cu130" in {f.get("cell") for f in write("github").findings("warning")}
     workflow = load(GITHUB)
     jobs = workflow["jobs"]
     assert workflow["env"]["GPUWHEEL"] == "it's $HOME: `x` # \" "
-    assert [each["runner"] for each in jobs["build-1"]["strategy"]["matrix"]["include"]] == [
+    assert [each["runner"] for each in github_jobs(gpuwheel).values()] == [
         ["ubuntu-24.04"],
         ["windows-2022"],
         ["ubuntu-24.04"],
         ["ubuntu-24.04-arm"],
     ]
-    assert "if" not in jobs["build-1"]
+    assert "head.repo" not in jobs["build-1"]["if"]
     assert "head.repo.full_name == github.repository" in jobs["smoke-1"]["if"]
-    writers = {n: job["needs"] for n, job in jobs.items() if "write" in job["permissions"].values()}
-    assert writers == {"pypi": "gate", "release": "gate", "index": "release"}
-    assert jobs["gate"]["needs"] == ["plan", "build-1", "bundle", "smoke-1"]
+    writers = {name for name, job in jobs.items() if "write" in job["permissions"].values()}
+    assert writers == {"pypi", "release", "index"}
+    assert jobs["gate"]["needs"] == ["plan", "build-1", "collect", "smoke-1"]
 
     write("gitlab")
-    pipeline = load(GITLAB)
-    assert pipeline["variables"]["GPUWHEEL"] == "it's $$HOME: `x` # \" "
-    assert pipeline["smoke:linux-x86_64-cu130-sm_90"]["rules"][0]["when"] == "manual"
-    assert pipeline["build:windows-x86_64-cu130"]["extends"] == ".windows"
+    assert load(GITLAB)["variables"]["GPUWHEEL"] == "it's $$HOME: `x` # \" "
+    fork = {"CI_MERGE_REQUEST_SOURCE_PROJECT_ID": "2", "CI_MERGE_REQUEST_PROJECT_ID": "1"}
+    jobs = gitlab_jobs(GITLAB_RUNS["pull-request"] | fork)
+    assert jobs["smoke:linux-x86_64-cu130-sm_90"]["when"] == "manual"
+    assert ".windows" in jobs["build:windows-x86_64-cu130"]["extends"]
+    assert "gate" not in jobs
 
 
-def test_job_limits(write):
-    many = f"[[build]]\ncpu = true\naxes = {{ n = {list(range(600))} }}\n[ci]\ninstall = '.'"
-    write("github", many)
-    groups = [job for name, job in load(GITHUB)["jobs"].items() if name.startswith("build")]
-    assert [len(job["strategy"]["matrix"]["include"]) for job in groups] == [256, 256, 88]
+def test_job_limits(gpuwheel, write, monkeypatch):
+    many = f"[[build]]\ncpu = true\naxes = {{ n = {list(range(520))} }}\n[ci]\ninstall = '.'"
+    monkeypatch.setattr("gpuwheel.release.ci.settings.MOST_OUTPUT_CHARACTERS", 50_000)
+    assert "ci-limit" in write("github", many).codes()
+    _result, outputs = choose_on_github(gpuwheel)
+    groups = [name for name in load(GITHUB)["jobs"] if name.startswith("build")]
+    assert [len(json.loads(outputs[name])) for name in groups] == [256, 256, 8]
     assert "ci-limit" in write("gitlab", many).codes()
-    assert max(len(job.get("needs", ())) for job in load(GITLAB).values() if "stage" in job) == 1
+    assert max(len(job.get("needs", ())) for job in gitlab_jobs(GITLAB_RUNS["push"]).values()) == 1
 
 
 @pytest.mark.parametrize(
     ("table", "words"),
     [
-        ("", "where to get gpuwheel"),
         ("install = '${{ secrets.A }}'", "GitHub would evaluate"),
         ("install = '.'\npublish = 'pypi'", "PyPI takes no wheel with a label"),
         ("install = '.'\npublish = 'index'", "links to the release's files"),

@@ -1,4 +1,4 @@
-"""`gpuwheel ci`: write a CI service's release pipeline from the matrix."""
+"""`gpuwheel ci`: write a CI service's release pipeline from the matrix, and serve its jobs."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -6,9 +6,14 @@ from pathlib import Path
 from gpuwheel.cli import options
 from gpuwheel.cli.output import Output, shown
 from gpuwheel.core.errors import InputError
+from gpuwheel.core.findings import has_errors
+from gpuwheel.core.text import comma_list
 from gpuwheel.matrix.load import load_matrix
+from gpuwheel.release.ci.choosing import check_fingerprint, choose_jobs
 from gpuwheel.release.ci.pipeline import sync_pipeline
+from gpuwheel.release.ci.rendering import Pipeline
 from gpuwheel.release.ci.services import SERVICES
+from gpuwheel.wheelhouse.directories import Wheelhouse
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,13 +30,49 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="write nothing, and fail if the pipeline does not match the matrix",
     )
+    parser.add_argument(
+        "--jobs",
+        choices=["build", "smoke"],
+        help="for the pipeline's own use: choose the jobs of the run that is under way",
+    )
+    parser.add_argument(
+        "--written-from",
+        metavar="ID",
+        help="for the pipeline's own use: fail if the matrix has changed it since it got this id",
+    )
+    options.add_wheelhouse(parser)
 
 
 def run(args: Namespace, output: Output) -> int:
     """Write or check the pipeline, and print its path."""
+    if args.jobs or args.written_from:
+        return _serve_running_pipeline(args, output)
     if args.only:
-        raise InputError("a pipeline's gate needs every cell", tip="Leave --only out.")
+        tip = "Leave --only out. Name a subset in the matrix, as under [ci.pull-request]."
+        raise InputError("a pipeline is written for the whole matrix", tip=tip)
     matrix = load_matrix(args.matrix)
     path, findings = sync_pipeline(matrix, args.service, args.dest, check=args.check)
     output.say(shown(path))
     return output.finish(matrix.waive(findings), files=[str(path)])
+
+
+def _serve_running_pipeline(args: Namespace, output: Output) -> int:
+    """Check that the pipeline is current, and choose its jobs, as far as the options ask."""
+    if args.check or args.dest:
+        raise InputError("--jobs and --written-from go with neither --check nor --dest")
+    pipeline = Pipeline(load_matrix(args.matrix), args.service)
+    findings = []
+    if args.written_from:
+        findings = pipeline.matrix.waive(check_fingerprint(pipeline, args.written_from))
+        if not findings:
+            output.say("The pipeline matches the matrix.")
+    if not args.jobs or has_errors(findings):
+        return output.finish(findings, files=[], jobs=[])
+
+    choice = choose_jobs(pipeline, args.jobs, args.only, Wheelhouse(args.out))
+    if choice.jobs:
+        rows = [[job.name, comma_list(job.runner) or "any"] for job in choice.jobs]
+        output.table(["Job", "Runner"], rows)
+    output.say(choice.summary)
+    jobs = [{"name": job.name, "cell": job.cell_id, "runner": job.runner} for job in choice.jobs]
+    return output.finish(findings, files=[str(path) for path in choice.files], jobs=jobs)

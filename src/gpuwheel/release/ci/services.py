@@ -4,6 +4,7 @@ To add one, add an entry to SERVICES, and the template templates/<its name>.yml.
 """
 
 import json
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,16 +24,32 @@ class CiService:
     default_runners: RunnerLabels
     escape: Callable[[str], str]
     """Return a text in a form in which the service expands nothing, or raise InputError."""
+    hosted_timeout: int
+    """The longest that a job may take on the service's own runners, in seconds."""
     free_tier_jobs: int | None = None
     """The most jobs that one pipeline may have on the service's free tier, if that is limited."""
     template_values: Mapping[str, object] = field(default_factory=dict)
     """The values that only this service's template uses."""
 
     def quote(self, value: str | Sequence[str]) -> str:
-        """Write a text or a list of texts as a YAML value. JSON serves, since it is valid YAML."""
+        """Write a text or a list of texts as a YAML value in which the service expands nothing."""
         if isinstance(value, str):
-            return json.dumps(self.escape(value), ensure_ascii=False)
-        return json.dumps([self.escape(text) for text in value], ensure_ascii=False)
+            return yaml_text(self.escape(value))
+        return f"[{', '.join(self.quote(text) for text in value)}]"
+
+
+def yaml_text(text: str, indent: int | None = None) -> str:
+    """Write a text as a YAML value. JSON serves, since it is valid YAML.
+
+    With the `indent` that they need, several lines are written as a block, which is easier to read.
+    """
+    lines = text.split("\n")
+    is_printable = all(line.replace("\t", " ").isprintable() for line in lines)
+    if indent and len(lines) > 1 and is_printable and text == text.strip():
+        return "|-\n" + textwrap.indent(text, " " * indent, predicate=lambda line: line != "\n")
+    # YAML takes some of the characters that JSON leaves alone for line breaks, or refuses them.
+    quoted = json.dumps(text, ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in quoted)
 
 
 def _escape_for_github(text: str) -> str:
@@ -44,6 +61,9 @@ def _escape_for_github(text: str) -> str:
 def _escape_for_gitlab(text: str) -> str:
     return text.replace("$", "$$")
 
+
+JOBS_PER_MATRIX = 256
+"""The most jobs that one of GitHub's job matrices may have. More are split into several."""
 
 # Each action is pinned to a commit, because a tag can be moved.
 _GITHUB_ACTIONS = {
@@ -65,10 +85,11 @@ SERVICES = {
             "linux-x86_64": ["ubuntu-24.04"],
             "linux-aarch64": ["ubuntu-24.04-arm"],
             "windows-x86_64": ["windows-2022"],
+            "macos-aarch64": ["macos-15"],
         },
         escape=_escape_for_github,
-        # GitHub limits the size of one job matrix, so the template splits the jobs into several.
-        template_values={"actions": _GITHUB_ACTIONS, "jobs_per_matrix": 256},
+        hosted_timeout=6 * 3600,
+        template_values={"actions": _GITHUB_ACTIONS, "jobs_per_matrix": JOBS_PER_MATRIX},
     ),
     "gitlab": CiService(
         title="GitLab",
@@ -78,8 +99,10 @@ SERVICES = {
             "linux-x86_64": [],
             "linux-aarch64": ["saas-linux-small-arm64"],
             "windows-x86_64": ["saas-windows-medium-amd64"],
+            "macos-aarch64": ["saas-macos-medium-m1"],
         },
         escape=_escape_for_gitlab,
+        hosted_timeout=3 * 3600,
         free_tier_jobs=500,
     ),
 }

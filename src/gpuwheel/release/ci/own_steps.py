@@ -1,0 +1,121 @@
+"""Place the maintainers' own steps, from [[ci.steps]], in a service's jobs."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuwheel.core.errors import InputError, Location
+from gpuwheel.matrix.ci_step_table import (
+    ALL_JOBS,
+    DESTINATION_JOBS,
+    INSTALL,
+    JOBS_OF_A_CELL,
+    CiStepTable,
+)
+from gpuwheel.matrix.load import Matrix
+
+Side = Literal["before", "after"]
+
+
+@dataclass(frozen=True)
+class OwnStep:
+    """One [[ci.steps]] block."""
+
+    number: str
+    """Its position among the blocks, by which a job's entry in a GitHub job matrix names it."""
+    table: CiStepTable
+
+    def runs_for(self, keys: Mapping[str, str] | None) -> bool:
+        """Say whether it runs in the job of a cell with these keys, or in one that has no cell."""
+        return not self.table.match or (keys is not None and self.table.match.matches(keys))
+
+    @property
+    def github_condition(self) -> str:
+        """The step's `if`, which also has to select the cells, since they share one job."""
+        if not self.table.match:
+            return self.table.if_
+        selected = f"contains(matrix.steps, '{self.number}')"
+        return f"{selected} && ({self.table.if_})" if self.table.if_ else selected
+
+    def gitlab_script(self, *, powershell: bool) -> str:
+        """Return the commands, with the step's variables, which GitLab has only for whole jobs."""
+        lines = self.table.run.splitlines()
+        variables = self.table.env.items()
+        if powershell:
+            quoted = {name: value.replace("'", "''") for name, value in variables}
+            lines = [*(f"$env:{name} = '{value}'" for name, value in quoted.items()), *lines]
+        elif variables:
+            exports = [f"export {name}={shlex.quote(value)}" for name, value in variables]
+            lines = ["(", *exports, *lines, ")"]
+        if self.table.name:
+            # GitLab's log shows the first line of a script.
+            lines.insert(0, f"# {' '.join(self.table.name.split())}")
+        return "\n".join(lines)
+
+
+class OwnSteps:
+    """The steps that one service runs."""
+
+    def __init__(self, matrix: Matrix, service_name: str) -> None:
+        """Raise InputError for a step that this service would have to leave out."""
+        self._steps = []
+        for number, table in enumerate(matrix.ci.steps, start=1):
+            if table.service in (None, service_name):
+                _check_step(matrix, service_name, number, table)
+                self._steps.append(OwnStep(str(number), table))
+
+    def at(self, side: Side, place: str) -> list[OwnStep]:
+        """Return the steps on one side of a job's work, or of the installation of gpuwheel."""
+        names = {place} if place == INSTALL else {place, ALL_JOBS}
+        return [step for step in self._steps if names & set(getattr(step.table, side))]
+
+    def has_publishing_job(self, side: Side) -> bool:
+        """Say whether there are steps on this side of "publish". They get a job of their own."""
+        return any("publish" in getattr(step.table, side) for step in self._steps)
+
+    def in_publishing_job(self, job_side: Side, side: Side) -> list[OwnStep]:
+        """Return the steps on one side within the job before-publish, or after-publish."""
+        return self.at(side, "publish" if side == job_side else ALL_JOBS)
+
+    def numbers_for(self, place: str, keys: Mapping[str, str]) -> list[str]:
+        """Name the steps with a matcher that run in a cell's build or smoke job."""
+        assert place in JOBS_OF_A_CELL
+        return [
+            step.number
+            for step in self._steps
+            if step.table.match
+            and step.runs_for(keys)
+            and {place, INSTALL} & {*step.table.before, *step.table.after}
+        ]
+
+    @staticmethod
+    def permissions(steps: list[OwnStep]) -> dict[str, str]:
+        """Return the permissions of a GitHub job that has these steps."""
+        permissions = {"contents": "read"}
+        for step in steps:
+            for name, access in step.table.permissions.items():
+                if permissions.get(name) != "write":
+                    permissions[name] = access
+        return permissions
+
+    @staticmethod
+    def environment(steps: list[OwnStep]) -> str | None:
+        """Return the environment of a GitHub job that has these steps."""
+        names = sorted({step.table.environment for step in steps} - {""})
+        if len(names) > 1:
+            message = f"steps of one job name the environments '{names[0]}' and '{names[1]}'"
+            raise InputError(message, tip="A job has only one. Name the same in each step.")
+        return names[0] if names else None
+
+
+def _check_step(matrix: Matrix, service_name: str, number: int, table: CiStepTable) -> None:
+    where = Location(matrix.path)
+    if service_name != "github" and table.github_feature:
+        message = f"[[ci.steps]] {number} has {table.github_feature}, which only GitHub understands"
+        raise InputError(message, tip='Give it `service = "github"`.', where=where)
+    for place in (*table.before, *table.after):
+        if place in DESTINATION_JOBS and place not in matrix.ci.publish:
+            message = f"[[ci.steps]] {number} is for the job {place}, which the pipeline lacks"
+            tip = f'Add "{place}" to `publish` under [ci], or name the job "publish".'
+            raise InputError(message, tip=tip, where=where)

@@ -1,0 +1,85 @@
+"""Decide how much time and disk each job gets, and which compile cache it uses."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpuwheel.matrix.load import Matrix
+from gpuwheel.release.ci.disk import disk_needed
+from gpuwheel.release.ci.hosted_runners import hosted_runner
+from gpuwheel.release.ci.jobs import CiBuildJob, CiJob, CiSmokeJob
+from gpuwheel.release.ci.services import SERVICES
+
+_DEFAULT_TIMEOUT = 6 * 3600
+# A build is stopped this long before its job would be, so that its cache and its log are saved.
+_RESERVE_SECONDS = 15 * 60
+# A job that holds the whole release has each wheel twice, and a GPU wheel can have 300 MB.
+_MOST_WHEELS_WITHOUT_FREEING = 20
+_SHARED_CACHE = "GPUWHEEL_COMPILE_CACHE"
+
+
+@dataclass(frozen=True)
+class JobResources:
+    """What the jobs of one matrix get on one service."""
+
+    matrix: Matrix
+    service_name: str
+
+    def minutes(self, job: CiJob) -> int:
+        """Return the time after which the service stops a build job."""
+        return math.ceil(self._timeout(job) / 60)
+
+    def build_seconds(self, job: CiJob) -> int:
+        """Return the time after which gpuwheel stops the build itself."""
+        timeout = self._timeout(job)
+        return max(timeout - _RESERVE_SECONDS, math.ceil(timeout / 2))
+
+    def _timeout(self, job: CiJob) -> int:
+        timeout = job.timeout or self.matrix.ci.timeout or _DEFAULT_TIMEOUT
+        # A job without tags may just as well be for the runners of the user's own GitLab.
+        is_stated = bool(job.timeout or self.matrix.ci.timeout)
+        if hosted_runner(self.service_name, job.runner) and (job.runner or not is_stated):
+            return min(timeout, SERVICES[self.service_name].hosted_timeout)
+        return timeout
+
+    def frees_disk(self, job: CiJob) -> bool:
+        """Say whether a job first deletes unused tools.
+
+        The step itself also makes sure that it runs on a hosted runner, whatever the labels say.
+        """
+        if job.host_os != "linux":
+            return False
+        for stated in (job.free_disk, self.matrix.ci.free_disk):
+            if stated is not None:
+                return stated
+        runner = hosted_runner(self.service_name, job.runner)
+        if runner is None or not isinstance(job, CiBuildJob | CiSmokeJob):
+            return False
+        return disk_needed(self.matrix, job.cell) > runner.free_disk
+
+    def any_frees_disk(self, jobs: Iterable[CiJob]) -> bool:
+        return any(self.frees_disk(job) for job in jobs)
+
+    @property
+    def frees_disk_for_release(self) -> bool:
+        """Whether the jobs that download every wheel first delete unused tools."""
+        if self.matrix.ci.free_disk is not None:
+            return self.matrix.ci.free_disk
+        return len(self.matrix.cells) > _MOST_WHEELS_WITHOUT_FREEING
+
+    def uses_services_cache(self, job: CiJob) -> bool:
+        """Say whether a job keeps its compiled objects in the service's cache.
+
+        A shared store takes its place, except on Windows, where gpuwheel can use only a directory.
+        """
+        if not isinstance(job, CiBuildJob):
+            return False
+        has_shared_store = _SHARED_CACHE in (*self.matrix.ci.secrets, *self.matrix.ci.env)
+        return job.host_os == "windows" or not has_shared_store
+
+    def build_options(self, job: CiJob) -> str:
+        """Return the options of `gpuwheel build` that differ from job to job."""
+        options = f"--timeout {self.build_seconds(job)}"
+        if isinstance(job, CiBuildJob) and not job.makes_sdist:
+            options += " --no-sdist"
+        return options
