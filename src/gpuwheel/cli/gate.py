@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuwheel.cli import options
 from gpuwheel.cli.evidence import describe_runs, show_runs
+from gpuwheel.cli.externals import describe_judged, show_judged
 from gpuwheel.cli.output import Output, shown
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import load_matrix
@@ -29,7 +30,9 @@ def run(args: Namespace, output: Output) -> int:
     """Print the verdict on each cell, and stage the files if all have passed."""
     _wheelhouse, verdict = judge_selection(args, publishing=bool(args.stage))
     rows = [[cell.state.cell.id, cell.status, _passed_on(cell)] for cell in verdict.cells]
-    output.table(["Cell", "Gate", "Passed on"], rows)
+    if rows:
+        output.table(["Cell", "Gate", "Passed on"], rows)
+    show_judged(output, verdict)
     show_runs(output, verdict)
     output.findings(verdict.findings)
     output.say(f"\n{verdict.summary}")
@@ -43,6 +46,7 @@ def run(args: Namespace, output: Output) -> int:
         verdict.findings,
         passed=verdict.passed,
         cells=[describe(cell) for cell in verdict.cells],
+        externals=describe_judged(verdict),
         staged=[str(path) for path in staged],
     )
 
@@ -60,10 +64,13 @@ def judge_selection(args: Namespace, *, publishing: bool = False) -> tuple[Wheel
     """Judge what the options of `add_selection` name, and return that wheelhouse too."""
     with open_checkout(load_matrix(args.matrix), args.out, args.commit) as checkout:
         wheelhouse, patterns = options.selection(args, checkout.matrix)
-        cells: Sequence[Cell] = checkout.matrix.select(patterns)
-        if publishing and not args.packages:
+        cells: Sequence[Cell]
+        cells, externals = checkout.matrix.select_with_externals(patterns)
+        if args.packages:
+            return wheelhouse, judge(checkout, cells, wheelhouse)
+        if publishing:
             cells = with_whole_bundles(checkout.matrix, cells)
-        return wheelhouse, judge(checkout, cells, wheelhouse)
+        return wheelhouse, judge(checkout, cells, wheelhouse, externals)
 
 
 def describe(verdict: CellVerdict) -> dict[str, object]:
