@@ -4,7 +4,7 @@ Later releases of gpuwheel read this file, so its fields keep their names.
 """
 
 import functools
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import StringConstraints
 
@@ -42,6 +42,25 @@ class WheelCompatibility(RecordModel):
     """Every known architecture that can run the code, whether the matrix promises it or not."""
 
 
+class TorchBuild(RecordModel):
+    """One PyTorch with which a wheel works, and where users get it."""
+
+    release: str
+    """The minor release, as in "2.9", or "nightly" or "image"."""
+    version: str | None
+    """The whole version as its index spells it, as in "2.9.1+cu130", if that is known."""
+    build: str
+    """The name of the build, as in "cu130", "rocm6.4" or "cpu"."""
+    source: Literal["pypi", "pytorch", "elsewhere"]
+    """Who has the build: PyPI, PyTorch's own index, or else the `indexes` or the `image`."""
+    indexes: list[str] = []
+    image: str = ""
+    relation: Literal["built", "tested", "admitted"] = "built"
+    """Whether the wheel was built against it, only tested on it, or merely does not refuse it."""
+    and_later: bool = False
+    """Whether the wheel also admits the releases that were unknown when it was published."""
+
+
 class PublishedFile(RecordModel):
     """A wheel in the index, at <folder>/<project>/<name>."""
 
@@ -56,9 +75,17 @@ class PublishedFile(RecordModel):
     base_url: str = ""
     """The URL under which the file is served, if it does not lie beside its page."""
     offers: list[WheelCompatibility] = []
-    """One for each cell whose code the wheel holds. A variant wheel lists none."""
+    """One for each cell whose code the wheel holds. A variant or external wheel has none."""
     variant: dict[str, VariantProperties] = {}
     """For a variant wheel, its properties, under its variant label."""
+    # gpuwheel 0.1.0 wrote none of the fields below.
+    upload_time: str | None = None
+    """When the index first listed the file, as in 2026-01-31T12:00:00Z."""
+    size: int | None = None
+    family: DirectoryName | None = None
+    """The project's own name, where `[wheel] name` has given the wheel another."""
+    torch: list[TorchBuild] | None = None
+    """The PyTorches that it works with. The list is empty if it needs none."""
 
 
 class Catalogue(StoredFile):

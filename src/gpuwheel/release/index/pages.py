@@ -1,7 +1,12 @@
-"""Make the pages of a static package index, to PEP 503 and PEP 658, from its catalogue."""
+"""Make the pages of a static package index, from its catalogue.
+
+Installers read the HTML of PEP 503 and PEP 658, or where a server offers it, the JSON of PEP 691.
+"""
 
 import hashlib
+import json
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from typing import Any
 from urllib.parse import quote
 
@@ -10,11 +15,21 @@ from packaging.version import Version
 from gpuwheel.backends.parsing import products_by_chip
 from gpuwheel.core.templating import template
 from gpuwheel.core.wheel_names import WheelName
+from gpuwheel.matrix.index_table import IndexTable
 from gpuwheel.release.index.catalogue import Catalogue, PublishedFile, VariantProperties
+from gpuwheel.release.index.options import (
+    family_of,
+    install_options,
+    known_pythons,
+    releases_of,
+)
 from gpuwheel.release.index.variants import variants_json
 
+# This is bandersnatch's name for it, so a server that is set up for such a mirror serves it.
+_JSON_PAGE = "index.v1_json"
 
-def make_pages(catalogue: Catalogue) -> dict[str, str]:
+
+def make_pages(catalogue: Catalogue, table: IndexTable) -> dict[str, str]:
     """Return the text of every page, by its path in the index."""
     link_page = template(__package__, "links.html")
     pages = {}
@@ -26,18 +41,20 @@ def make_pages(catalogue: Catalogue) -> dict[str, str]:
 
         for project, files in files_by_project.items():
             links = {file.name: _link_attributes(file) for file in files}
-            for name, text in _variant_lists(files).items():
+            variant_lists = _variant_lists(files)
+            pages[f"{directory}/{project}/{_JSON_PAGE}"] = _json_page(project, files, variant_lists)
+            for name, text in variant_lists.items():
                 pages[f"{directory}/{project}/{name}"] = text
                 sha256 = hashlib.sha256(text.encode()).hexdigest()
                 links[name] = {"href": f"{quote(name)}#sha256={sha256}"}
             project_page = link_page.render(title=project, links=links)
             pages[f"{directory}/{project}/index.html"] = project_page
 
-    # The front page gives the install command for the GPU and driver that a visitor picks.
+    # The front page gives the install command for the machine that a visitor describes.
     pages["index.html"] = template(__package__, "picker.html").render(
         directories=list(files_by_directory),
-        projects=sorted({file.project for file in catalogue.files}),
-        choices=_install_choices(catalogue.files),
+        projects=sorted({family_of(file) for file in catalogue.files}),
+        releases=_offered_releases(catalogue.files, table),
         products=products_by_chip(),
     )
     return pages
@@ -63,7 +80,41 @@ def _link_attributes(file: PublishedFile) -> dict[str, str]:
     }
     if file.requires_python:
         attributes["data-requires-python"] = file.requires_python
+    if file.upload_time:
+        # PEP 700 has times only in JSON. uv reads this attribute, as PyTorch's index has it too.
+        attributes["data-upload-time"] = file.upload_time
     return attributes
+
+
+def _json_page(project: str, files: Sequence[PublishedFile], variant_lists: dict[str, str]) -> str:
+    """Return a project's page in JSON, which is the only form in which pip reads upload times."""
+    entries: list[dict[str, Any]] = []
+    for file in files:
+        entry = {
+            "filename": file.name,
+            "url": f"{file.base_url}{quote(file.name)}",
+            "hashes": {"sha256": file.sha256},
+            "core-metadata": {"sha256": file.metadata_sha256},
+            "requires-python": file.requires_python,
+            "size": file.size,
+            "upload-time": file.upload_time,
+        }
+        entries.append({key: value for key, value in entry.items() if value is not None})
+    for name, text in variant_lists.items():
+        content = text.encode()
+        hashes = {"sha256": hashlib.sha256(content).hexdigest()}
+        entries.append(
+            {"filename": name, "url": quote(name), "hashes": hashes, "size": len(content)}
+        )
+    # Version 1.1 promises every file's size, which gpuwheel 0.1.0 did not record.
+    api_version = "1.1" if all("size" in entry for entry in entries) else "1.0"
+    page = {
+        "meta": {"api-version": api_version},
+        "name": project,
+        "versions": sorted({file.version for file in files}, key=Version),
+        "files": entries,
+    }
+    return json.dumps(page, indent=1) + "\n"
 
 
 def _variant_lists(files: Sequence[PublishedFile]) -> dict[str, str]:
@@ -83,30 +134,20 @@ def _release_name(file: PublishedFile) -> str:
     return f"{name.distribution}-{name.version}"
 
 
-def _install_choices(files: Sequence[PublishedFile]) -> list[dict[str, Any]]:
-    """List what the front page's script may offer, with the newest toolkit first.
-
-    Only each project's newest release is offered.
-    """
-    choices = {}
-    for project_files in _group(files, lambda file: file.project).values():
-        for file in _newest_release(project_files):
-            pin = f"{file.project}=={file.version}"
-            for offer in file.offers:
-                # The wheels for several Pythons need the same command, so they are one choice.
-                key = (pin, offer.label, offer.os, offer.arch)
-                choices[key] = offer.model_dump() | {"folder": file.folder, "pin": pin}
-    return sorted(
-        choices.values(), key=lambda choice: Version(choice["toolkit"] or "0"), reverse=True
-    )
-
-
-def _newest_release(files: Sequence[PublishedFile]) -> list[PublishedFile]:
-    """Return the files of the newest final release or, if there is none, of the newest at all."""
-
-    def rank(file: PublishedFile) -> tuple[bool, Version]:
-        version = Version(Version(file.version).public)
-        return not version.is_prerelease, version
-
-    newest = max(rank(file) for file in files)
-    return [file for file in files if rank(file) == newest]
+def _offered_releases(files: Sequence[PublishedFile], table: IndexTable) -> list[dict[str, Any]]:
+    """List what the front page offers: each project's newest release, and any later pre-release."""
+    releases = releases_of(files)
+    offered = []
+    for project in sorted({project for project, _version in releases}):
+        versions = sorted((version for name, version in releases if name == project), key=Version)
+        finals = [version for version in versions if not Version(version).is_prerelease]
+        for version in dict.fromkeys([*finals[-1:], versions[-1]]):
+            wheels = releases[project, version]
+            offered.append(
+                {
+                    "name": f"{project} {version}",
+                    "pythons": known_pythons(wheels),
+                    "options": [asdict(option) for option in install_options(wheels, table)],
+                }
+            )
+    return offered

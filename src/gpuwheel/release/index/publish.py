@@ -1,19 +1,13 @@
 """Add a release's wheels to an index, either all of them or none."""
 
-import hashlib
 import logging
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import assert_never
-
-from packaging.metadata import parse_email
-from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from gpuwheel.core.cache import cache_dir, scratch_directory
-from gpuwheel.core.errors import InputError, Location
+from gpuwheel.core.errors import Location
 from gpuwheel.core.files import (
     atomic_write,
     copy_verified,
@@ -23,22 +17,21 @@ from gpuwheel.core.files import (
     write_text,
 )
 from gpuwheel.core.findings import Finding, has_errors
-from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.index_table import IndexTable
+from gpuwheel.matrix.load import Matrix
 from gpuwheel.release.gate import Verdict
 from gpuwheel.release.index import variants
-from gpuwheel.release.index.catalogue import (
-    Catalogue,
-    PublishedFile,
-    WheelCompatibility,
-    compatibility_of,
-)
+from gpuwheel.release.index.catalogue import Catalogue, PublishedFile
+from gpuwheel.release.index.entries import BUNDLE_DIRECTORY, ShippedWheel, describe, shipped_wheels
+from gpuwheel.release.index.options import pytorch_url, uses_builders_mirror
 from gpuwheel.release.index.pages import make_pages
-from gpuwheel.wheelhouse.directories import Artifact
-from gpuwheel.wheelhouse.records import ArtifactKind
 
 logger = logging.getLogger(__name__)
 
 _CATALOGUE_NAME = "index.json"
+
+_Published = Mapping[tuple[str, str], PublishedFile]
+"""The catalogue's entries, by their folder and name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +44,12 @@ class IndexOptions:
     """The URL under which the wheels will be served, if not from the index itself."""
     files_directory: Path | None = None
     """With `files_url`, where the wheels are left for the user to upload."""
+    matrix: Matrix | None = None
+    """The matrix that was judged, for its [index] table and its project's name."""
+
+    @property
+    def table(self) -> IndexTable:
+        return self.matrix.index if self.matrix else IndexTable.empty()
 
     def path_of(self, file: PublishedFile) -> Path:
         """Return the path at which a published wheel is put."""
@@ -66,17 +65,6 @@ class IndexUpdate:
     added: list[PublishedFile]
     """The files that the index did not have before."""
     findings: list[Finding]
-
-
-@dataclass(frozen=True)
-class _ShippedWheel:
-    """A wheel or a bundle of the release, with an entry in `offers` for each of its cells."""
-
-    artifact: Artifact
-    subject: str
-    """The id of its cell or bundle."""
-    directory: str
-    offers: list[WheelCompatibility]
 
 
 @dataclass(frozen=True)
@@ -103,7 +91,8 @@ def publish(verdict: Verdict, options: IndexOptions) -> IndexUpdate:
             catalogue = Catalogue.read(catalogue_path, "index")
         published = {(file.folder, file.name): file for file in catalogue.files}
 
-        uploads, notes = _prepare_uploads(_shipped_wheels(verdict), options, scratch)
+        wheels = shipped_wheels(verdict, options.matrix)
+        uploads, notes = _prepare_uploads(wheels, published, options, scratch)
         clashes = _find_clashes(uploads, published, options)
         findings = verdict.waive([*notes, *clashes.values()])
         if has_errors(findings):
@@ -111,68 +100,58 @@ def publish(verdict: Verdict, options: IndexOptions) -> IndexUpdate:
         # Where a clash is waived, the file that is published stays.
         uploads = [upload for upload in uploads if upload.source not in clashes]
 
+        entries = _merge(published, uploads)
+        catalogue = catalogue.model_copy(update={"files": list(entries.values())})
+        pages = make_pages(catalogue, options.table)
+
         # The files come first, then their catalogue, and then the pages that link to them. So a
         # run that is interrupted leaves no dead link.
-        added = []
         for upload in uploads:
             _copy_in(upload, options)
-            if (upload.entry.folder, upload.entry.name) not in published:
-                added.append(upload.entry)
-        catalogue = catalogue.model_copy(update={"files": [*catalogue.files, *added]})
         catalogue.write(catalogue_path)
-        for name, text in make_pages(catalogue).items():
+        for name, text in pages.items():
             write_text(options.directory / name, text)
+    added = [entry for key, entry in entries.items() if key not in published]
     return IndexUpdate(added, findings)
 
 
-def _shipped_wheels(verdict: Verdict) -> list[_ShippedWheel]:
-    """List each intact wheel once, however many cells it serves."""
-    wheels: dict[Path, _ShippedWheel] = {}
-    for cell_verdict in verdict.cells:
-        cell = cell_verdict.state.cell
-        artifact = cell_verdict.state.artifact
-        if artifact is None or not artifact.is_intact:
-            logger.debug("%s: not published, since its wheel is missing or has changed", cell.id)
-            continue
-        if artifact.path not in wheels:
-            subject = artifact.path.parent.name
-            directory = _directory_for(artifact, cell)
-            wheels[artifact.path] = _ShippedWheel(artifact, subject, directory, [])
-        wheels[artifact.path].offers.append(compatibility_of(cell))
-    return list(wheels.values())
+def _merge(
+    published: _Published, uploads: Sequence[_Upload]
+) -> dict[tuple[str, str], PublishedFile]:
+    """Add the new entries to the old, and give each one that has no upload time the present.
 
-
-def _directory_for(artifact: Artifact, cell: Cell) -> str:
-    """Return the top directory of the index in which an artifact belongs."""
-    match artifact.kind:
-        case ArtifactKind.WHEEL:
-            return cell.label
-        case ArtifactKind.BUNDLE:
-            return "bundle"
-        case ArtifactKind.SDIST | ArtifactKind.ARCHIVE | ArtifactKind.DISTRO_PACKAGE:
-            raise InputError(
-                "an index holds only wheels, and this is not one",
-                tip="Point --out at the wheelhouse of `gpuwheel build`.",
-                where=Location(artifact.path),
-            )
-        case _:
-            assert_never(artifact.kind)
+    gpuwheel 0.1.0 recorded no times. One that is too late is safe, since a cut-off then lets no
+    file pass as older than it is.
+    """
+    entries = dict(published)
+    for upload in uploads:
+        new = upload.entry
+        old = entries.setdefault((new.folder, new.name), new)
+        if old.size is None:
+            missing = {"size": new.size, "family": new.family, "torch": new.torch}
+            entries[new.folder, new.name] = old.model_copy(update=missing)
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {
+        key: entry.model_copy(update={"upload_time": entry.upload_time or now})
+        for key, entry in entries.items()
+    }
 
 
 def _prepare_uploads(
-    wheels: Sequence[_ShippedWheel], options: IndexOptions, scratch: Path
+    wheels: Sequence[ShippedWheel], published: _Published, options: IndexOptions, scratch: Path
 ) -> tuple[list[_Upload], list[Finding]]:
     """Describe each wheel, and make its variant wheel in `scratch` if that is asked for."""
     toolkits_by_backend = _toolkits_by_backend(wheels)
+    base_url = f"{options.files_url.rstrip('/')}/" if options.files_url else ""
     uploads = []
     notes = []
     for wheel in wheels:
         # All that follows reads this copy, so a file that is swapped meanwhile is not published.
-        path = scratch / wheel.subject / wheel.artifact.path.name
-        copy_verified(wheel.artifact.path, path, wheel.artifact.record.sha256)
-        uploads.append(
-            _describe(path, wheel.subject, wheel.directory, options, offers=wheel.offers)
-        )
+        path = scratch / wheel.subject / wheel.path.name
+        copy_verified(wheel.path, path, wheel.sha256)
+        entry, metadata = describe(wheel, path)
+        entry = entry.model_copy(update={"base_url": base_url})
+        uploads.append(_Upload(path, wheel.subject, entry, metadata))
         if not options.with_variants:
             continue
         try:
@@ -181,15 +160,12 @@ def _prepare_uploads(
             message = f"{wheel.directory} gets no variant wheel, because {reason}."
             notes.append(Finding("note", "variant-skipped", message, wheel.subject))
             continue
-        logger.debug("repacking %s as the variant %s", path.name, variant.label)
-        variant_path = variants.repack(path, variant, path.parent)
-        uploads.append(
-            _describe(variant_path, wheel.subject, variants.DIRECTORY, options, variant=variant)
-        )
-    return uploads, notes
+        if not _keeps_its_variant(entry, variant, published):
+            uploads.append(_variant_upload(wheel, path, variant, base_url))
+    return uploads, notes + _mirror_notes(uploads, options.table)
 
 
-def _toolkits_by_backend(wheels: Sequence[_ShippedWheel]) -> dict[str, set[str]]:
+def _toolkits_by_backend(wheels: Sequence[ShippedWheel]) -> dict[str, set[str]]:
     toolkits: dict[str, set[str]] = {}
     for wheel in wheels:
         for offer in wheel.offers:
@@ -199,53 +175,58 @@ def _toolkits_by_backend(wheels: Sequence[_ShippedWheel]) -> dict[str, set[str]]
 
 
 def _variant_of(
-    wheel: _ShippedWheel, toolkits_by_backend: Mapping[str, set[str]]
+    wheel: ShippedWheel, toolkits_by_backend: Mapping[str, set[str]]
 ) -> variants.WheelVariant:
-    if wheel.artifact.kind is ArtifactKind.BUNDLE:
+    if wheel.external:
+        raise variants.NoVariantError("it was built elsewhere, for machines that are not known")
+    if wheel.directory == BUNDLE_DIRECTORY:
         raise variants.NoVariantError("it carries the libraries of all its cells")
     (offer,) = wheel.offers
     return variants.variant_of(offer, toolkits_by_backend.get(offer.backend, set()))
 
 
-def _describe(
-    wheel: Path,
-    subject: str,
-    directory: str,
-    options: IndexOptions,
-    *,
-    offers: Sequence[WheelCompatibility] = (),
-    variant: variants.WheelVariant | None = None,
+def _keeps_its_variant(
+    entry: PublishedFile, variant: variants.WheelVariant, published: _Published
+) -> bool:
+    """Say whether gpuwheel 0.1.0 has published this very wheel with its variant.
+
+    It wrote another variant.json, so repacking the wheel would give other bytes under that name.
+    """
+    plain = published.get((entry.folder, entry.name))
+    repacked = published.get((variants.DIRECTORY, variants.file_name_of(entry.name, variant)))
+    return bool(plain and plain.sha256 == entry.sha256 and repacked and repacked.size is None)
+
+
+def _variant_upload(
+    wheel: ShippedWheel, path: Path, variant: variants.WheelVariant, base_url: str
 ) -> _Upload:
-    """Read a wheel, and make its entry in the catalogue."""
-    metadata = _read_metadata(wheel)
-    fields, _unparsed = parse_email(metadata)
-    entry = PublishedFile(
-        folder=directory,
-        project=canonicalize_name(fields["name"]),
-        version=str(Version(fields["version"])),
-        name=wheel.name,
-        sha256=sha256_of(wheel),
-        metadata_sha256=hashlib.sha256(metadata).hexdigest(),
-        requires_python=fields.get("requires_python"),
-        base_url=f"{options.files_url.rstrip('/')}/" if options.files_url else "",
-        offers=list(offers),
-        variant={variant.label: variant.properties} if variant else {},
+    logger.debug("repacking %s as the variant %s", path.name, variant.label)
+    repacked = variants.repack(path, variant, path.parent)
+    entry, metadata = describe(wheel, repacked)
+    changes = {
+        "folder": variants.DIRECTORY,
+        "base_url": base_url,
+        "offers": [],
+        "torch": [],
+        "variant": {variant.label: variant.properties},
+    }
+    return _Upload(repacked, wheel.subject, entry.model_copy(update=changes), metadata)
+
+
+def _mirror_notes(uploads: Sequence[_Upload], table: IndexTable) -> list[Finding]:
+    sources = {build.source for upload in uploads for build in upload.entry.torch or ()}
+    if "pytorch" not in sources or not uses_builders_mirror(table):
+        return []
+    message = (
+        f"Users are sent to {pytorch_url(table)} for PyTorch. If they cannot reach that mirror, "
+        "set `pytorch-url` under [index]."
     )
-    return _Upload(wheel, subject, entry, metadata)
-
-
-def _read_metadata(wheel: Path) -> bytes:
-    with zipfile.ZipFile(wheel) as archive:
-        for name in archive.namelist():
-            # Any METADATA further down belongs to a package that the wheel has vendored.
-            if name.count("/") == 1 and name.endswith(".dist-info/METADATA"):
-                return archive.read(name)
-    raise InputError("this wheel has no METADATA", where=Location(wheel))
+    return [Finding("note", "pytorch-mirror-published", message)]
 
 
 def _find_clashes(
     uploads: Sequence[_Upload],
-    published: Mapping[tuple[str, str], PublishedFile],
+    published: _Published,
     options: IndexOptions,
 ) -> dict[Path, Finding]:
     """Report each upload whose name is taken by other bytes, by the upload's source.

@@ -22,7 +22,9 @@ from gpuwheel.wheelhouse import packing
 DIRECTORY = "variants"
 """The index's directory for variant wheels."""
 
-_SCHEMA_URL = "https://variants-schema.wheelnext.dev/peps/825/v0.1.1.json"
+# This is PEP 825's schema with the key "providers", which that one forbids. Without the key, in the
+# wheel as in the index's list, uv finds no GPU and takes the fallback wheel.
+_SCHEMA_URL = "https://variants-schema.wheelnext.dev/peps/850/v0.2.0.json"
 # PEP 825's label for the wheel that an installer falls back to when no other suits.
 _FALLBACK_LABEL = "null"
 
@@ -99,32 +101,40 @@ def variant_of(wheel: WheelCompatibility, toolkits: Collection[str]) -> WheelVar
     provider = _PROVIDERS.get(backend.name)
     if provider is None:
         raise NoVariantError(f"gpuwheel knows no PEP 825 provider for {backend.title}")
+    if not wheel.gpus:
+        raise NoVariantError("its code runs on no GPU that gpuwheel knows")
     return WheelVariant(wheel.label, {provider.namespace: provider.features(wheel, toolkits)})
 
 
 def variants_json(properties_by_label: Mapping[str, VariantProperties]) -> str:
-    """Return the text of a wheel's variant.json, or of an index's list of a release's variants."""
-    namespaces: set[str] = set()
-    for properties in properties_by_label.values():
-        namespaces.update(properties)
-    providers = [provider for provider in _PROVIDERS.values() if provider.namespace in namespaces]
-    if not providers:
-        # The fallback wheel uses no provider, but the document names one all the same.
-        providers = [_NVIDIA]
+    """Return the text of a wheel's variant.json, or of an index's list of a release's variants.
 
+    Every file names every provider, since all the files of a release must agree on their order.
+    """
+    variants = {}
+    for label, properties in sorted(properties_by_label.items()):
+        variants[label] = {
+            namespace: {feature: sorted(values) for feature, values in features.items()}
+            for namespace, features in properties.items()
+        }
+    providers = {
+        provider.namespace: {"requires": [provider.requirement], "plugin-api": provider.plugin_api}
+        for provider in _PROVIDERS.values()
+    }
     document = {
         "$schema": _SCHEMA_URL,
-        "default-priorities": {"namespace": [provider.namespace for provider in providers]},
-        "providers": {
-            provider.namespace: {
-                "requires": [provider.requirement],
-                "plugin-api": provider.plugin_api,
-            }
-            for provider in providers
-        },
-        "variants": dict(sorted(properties_by_label.items())),
+        "default-priorities": {"namespace": list(providers)},
+        "providers": providers,
+        "variants": variants,
     }
     return json.dumps(document, indent=2)
+
+
+def file_name_of(wheel_name: str, variant: WheelVariant) -> str:
+    """Return the name that `repack` gives a wheel."""
+    name = WheelName.parse(wheel_name)
+    public_version = packaging.version.Version(name.version).public
+    return str(replace(name, version=public_version, variant=variant.label))
 
 
 def repack(wheel: Path, variant: WheelVariant, directory: Path) -> Path:
@@ -145,7 +155,7 @@ def repack(wheel: Path, variant: WheelVariant, directory: Path) -> Path:
         # A body holds no stamp. Sealing puts it back.
         stamp = (dist_info / STAMP_NAME).read_text("utf-8")
         (dist_info / STAMP_NAME).unlink()
-        file_name = str(replace(plain_name, variant=variant.label))
+        file_name = file_name_of(wheel.name, variant)
         body = Path(scratch, file_name)
         packing.pack_body(tree, body)
         packing.seal(body, stamp, directory / file_name)
