@@ -25,6 +25,8 @@ TOOLKIT_LIBRARIES = ("blas", "rand", "solver", "sparse")
 """The toolkit libraries whose headers PyTorch's own headers include."""
 CPU_INDEX = "cpu"
 """The name of PyTorch's own index of its builds without a GPU."""
+NIGHTLY_DIRECTORY = "nightly/"
+"""What the names of the indexes of its nightlies start with."""
 
 # How PyTorch's own package indexes are named, by back end.
 _INDEX_NAMES = {"cuda": "cu{version.major}{version.minor}", "rocm": "rocm{version}"}
@@ -185,6 +187,11 @@ def requirement(version: Version) -> str:
     return f"torch=={version.release}.*"
 
 
+def exact_requirement(version: Version) -> str:
+    """Require the version as a matrix names it, with its patch version if it has one."""
+    return f"torch=={version}" if len(version) > 2 else requirement(version)
+
+
 def is_cxx_symbol(name: str) -> bool:
     """Say whether a symbol is of PyTorch's C++ interface, and not of its stable C interface."""
     return bool(_CXX_SYMBOL.match(name))
@@ -266,6 +273,13 @@ def index_for(
     else:
         return ""
     return "" if wanted == _index_of_pypis_build(version, os, arch, python) else wanted
+
+
+def nightly_index_for(backend: str, toolkit: Version | None) -> str:
+    """Name the index of PyTorch's nightlies for exactly this toolkit, as in "nightly/cu130"."""
+    if toolkit is None:
+        return NIGHTLY_DIRECTORY + CPU_INDEX
+    return NIGHTLY_DIRECTORY + _INDEX_NAMES.get(backend, backend).format(version=toolkit.release)
 
 
 def _index_of_pypis_build(version: Version, os: Os, arch: Arch, python: str | None) -> str | None:

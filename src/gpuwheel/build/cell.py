@@ -67,7 +67,7 @@ def build_cell(build: CellBuild, jobs: int) -> CellResult:
                     ):
                         _compile(build, ready)
                     build.report_step("finishing")
-                    finished = _finish(build, workspace)
+                    finished = _finish(build, replace(workspace, toolchain_facts=toolchain_facts))
                 directory = build.directory
                 body = entry.put(finished, toolchain_facts, directory.log, directory.compiler_calls)
 

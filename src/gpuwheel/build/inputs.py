@@ -113,5 +113,9 @@ def wheel_inputs(
     parts.update(sdist_inputs(cell, toolchain, source, engine).parts)
     # Listing the default is not the same as leaving it out: the wheel requires what is listed.
     parts["`libraries`"] = [cell.settings.libraries, cell.listed_libraries]
+    if cell.test_torch:
+        parts["`test-torch`"] = cell.torch_setting  # It decides what the wheel requires.
+    if cell.nightly:
+        parts["the nightly of PyTorch"] = toolchain.locked.torch_version
     parts["the compile cache"] = sccache
     return BuildInputs(parts, source)

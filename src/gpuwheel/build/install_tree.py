@@ -68,7 +68,8 @@ def finish_archive(workspace: Workspace, cell: Cell) -> Path:
     name = _cache_value(settings, "CMAKE_PROJECT_NAME")
     version = _cache_value(settings, "CMAKE_PROJECT_VERSION") or "0"
     top_directory = _NOT_FOR_A_FILE_NAME.sub("_", f"{name}-{version}").lstrip(".+-")
-    label = f"+{cell.settings.label}" if cell.settings.label else ""
+    local_version = cell.wheel_label(workspace.toolchain_facts.get("torch"))
+    label = f"+{local_version}" if local_version else ""
     staging = workspace.directory / "finished"
     staging.mkdir()
     body = staging / f"{top_directory}{label}-{cell.os}_{cell.arch}.tar"

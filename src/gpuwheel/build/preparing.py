@@ -1,7 +1,7 @@
 """Get each cell ready to build, or find out early why it cannot be built."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuwheel.build.context import BuildOptions, CellBuild
 from gpuwheel.build.engines import BuildEngine
@@ -17,7 +17,8 @@ from gpuwheel.toolchains.cells import for_building, toolchain_for
 from gpuwheel.toolchains.host import why_not_buildable, why_not_installable
 from gpuwheel.toolchains.isolation import lacks_without_engine
 from gpuwheel.toolchains.locking import Lock
-from gpuwheel.toolchains.model import ToolchainRequest
+from gpuwheel.toolchains.model import LockedToolchain, ToolchainRequest
+from gpuwheel.toolchains.nightlies import with_newest_nightly
 from gpuwheel.toolchains.request import toolchain_of
 from gpuwheel.wheelhouse.directories import Wheelhouse
 
@@ -37,6 +38,8 @@ class CellPreparer:
     requests: dict[str, ToolchainRequest]
     """The toolchain request of each cell that this host can build, by cell id."""
     snapshots: ProjectSnapshots
+    _with_nightlies: dict[ToolchainRequest, LockedToolchain] = field(default_factory=dict)
+    """The entries that have been given the newest nightly, which their cells then share."""
 
     def why_skipped(self, cell: Cell) -> str | None:
         """Explain, in whole sentences, why this host or this engine cannot build a cell."""
@@ -95,6 +98,12 @@ class CellPreparer:
             self.progress.step(cell.id, f"locking the toolchain {request.name}")
             locked = self.lock.get(cell.id, request)
             self.progress.done(cell.id, "locked")
+        if request.nightly and not request.nightly.date:
+            if request not in self._with_nightlies:
+                self.progress.step(cell.id, "looking for the newest nightly of PyTorch")
+                self._with_nightlies[request] = with_newest_nightly(request, locked)
+            locked = self._with_nightlies[request]
+            self.progress.step(cell.id, f"using PyTorch {locked.torch_version}")
 
         engine = self.engine
         if request.traits.needs_this_host:

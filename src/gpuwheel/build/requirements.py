@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version as PackageVersion
+
 from gpuwheel import backends
 from gpuwheel.backends import pytorch
 from gpuwheel.backends.base.build import VendorWheel
@@ -29,24 +31,41 @@ class WheelNeeds:
     """Where the vendor's libraries are installed, relative to site-packages."""
 
 
-def needs_of(tree: Path, cell: Cell, built_with_torch: Version | None) -> WheelNeeds:
+def needs_of(tree: Path, cell: Cell, built_with_torch: Version | str | None) -> WheelNeeds:
     """Read an unpacked wheel. The matrix's `requires` replaces the vendor's wheels."""
     libraries = read_artifact(tree).host_libraries
     vendor_wheels = _vendor_wheels(tree, libraries, cell)
-    if cell.settings.requires is None:
+    # An image that has PyTorch has the toolkit too, and a second copy could clash with that.
+    if cell.settings.requires is None and not cell.uses_images_torch:
         requirements = [wheel.requirement for wheel in vendor_wheels if not wheel.has_floor]
         floors = [wheel.requirement for wheel in vendor_wheels if wheel.has_floor]
     else:
-        requirements = list(cell.settings.requires)
+        requirements = list(cell.settings.requires or ())
         floors = []
 
-    if cell.torch:
-        requirements.append(pytorch.requirement(cell.torch))
-    elif built_with_torch and _uses_pytorchs_cxx_interface(libraries):
-        requirements.append(pytorch.requirement(built_with_torch))
+    built_with = built_with_torch or cell.torch
+    if built_with:
+        requirements += _pytorch_requirements(cell, PackageVersion(str(built_with)), libraries)
 
     directories = [path for wheel in vendor_wheels for path in wheel.library_directories]
     return WheelNeeds(requirements=requirements, floors=floors, library_directories=directories)
+
+
+def _pytorch_requirements(
+    cell: Cell, built_with: PackageVersion, libraries: Sequence[Library]
+) -> list[str]:
+    """Require every PyTorch that the wheel can work with, and no other."""
+    release = Version(f"{built_with.major}.{built_with.minor}")
+    uses_cxx_interface = _uses_pytorchs_cxx_interface(libraries)
+    if not (cell.torch_choice or uses_cxx_interface):
+        return []
+    if cell.test_torch and not uses_cxx_interface:
+        return [f"torch>={cell.oldest_tested_torch or built_with.public}"]
+    if cell.uses_images_torch:
+        return [f"torch=={built_with}"]  # Its local version is what tells one image from the next.
+    if cell.nightly:
+        return [f"torch=={built_with.public}"]
+    return [pytorch.requirement(cell.torch or release)]
 
 
 def _vendor_wheels(tree: Path, libraries: Sequence[Library], cell: Cell) -> list[VendorWheel]:

@@ -266,8 +266,8 @@ def _cache_group(build: CellBuild) -> Hashable:
 
     compilers = (cell.os, cell.backend, cell.toolkit, cell.compiler, cell.toolchain)
     # Every file of a PyTorch extension includes Python's headers, so Pythons share no objects.
-    python = cell.python if cell.torch else None
-    return (build.source.content, compilers, cell.targets, cell.axes, cell.torch, python)
+    python = cell.python if cell.torch_choice else None
+    return (build.source.content, compilers, cell.targets, cell.axes, cell.torch_choice, python)
 
 
 def _build_sdists(

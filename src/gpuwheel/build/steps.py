@@ -26,7 +26,7 @@ from gpuwheel.core.process import Log
 from gpuwheel.core.text import counted
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.project.pyproject import read_pyproject
-from gpuwheel.toolchains import probe
+from gpuwheel.toolchains import images_torch, probe
 from gpuwheel.toolchains.toolchain import passed_variables
 from gpuwheel.wheelhouse.provenance import SourceFiles, read_source, wheel_provenance
 from gpuwheel.wheelhouse.records import Provenance, RecordedOp, RecordedSource, Stamp
@@ -151,6 +151,10 @@ def probe_toolchain(build: CellBuild, workspace: Workspace) -> dict[str, str]:
     probed_facts = probe.facts_of(build.cell, printed)
     logger.debug("%s: the toolchain reports %s", build.name, probed_facts)
     probe.check_version(build.cell, probed_facts)
+    if build.cell.uses_images_torch:
+        python = build.toolchain.request.python
+        images_torch.check_image(build.cell, python, probe.lines_of(printed))
+        del known_facts["python"]  # The locked one runs only gpuwheel's own tools.
     return probed_facts | known_facts
 
 

@@ -42,6 +42,8 @@ class Workspace:
     """A shell command that a container runs before any other."""
     wants_trees: bool = False
     """Whether a container's `trees` must be copied out even if the build succeeds."""
+    toolchain_facts: Mapping[str, str] = field(default_factory=dict)
+    """What the stamp will say of the toolchain, once that has been probed."""
 
     @property
     def project(self) -> Path:

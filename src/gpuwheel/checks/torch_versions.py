@@ -7,7 +7,7 @@ from gpuwheel.backends import pytorch
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
 from gpuwheel.core.versions import Version
-from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.cell import UNTESTABLE_PYTHON, Cell
 
 
 def check_planned_versions(cell: Cell) -> Iterator[Finding]:
@@ -15,6 +15,7 @@ def check_planned_versions(cell: Cell) -> Iterator[Finding]:
     yield from _check_nightly_is_likely(cell)
     yield from _check_tested_versions_exist(cell)
     yield from _check_free_threading(cell)
+    yield from _check_pythons_can_run_tests(cell)
 
 
 def _check_nightly_is_likely(cell: Cell) -> Iterator[Finding]:
@@ -24,7 +25,7 @@ def _check_nightly_is_likely(cell: Cell) -> Iterator[Finding]:
     newest = pytorch.releases()[max(pytorch.releases())]
     doubt = cell.why_no_torch_wheel(newest.version, cell.python)
     builds = [build.release for build in newest.builds(cell.backend, cell.os, cell.arch)]
-    if not doubt and cell.version and cell.version not in builds and cell.version < max(builds):
+    if not doubt and cell.version and cell.version not in builds and cell.version < builds[-1]:
         title = backends.get(cell.backend).title
         doubt = f"PyTorch {newest.version} is built for {title} {comma_list(builds)}"
     if doubt:
@@ -51,6 +52,16 @@ def _check_tested_versions_exist(cell: Cell) -> Iterator[Finding]:
             reason = cell.why_no_torch_wheel(next(iter(cell.tested_torches), cell.torch), python)
             message = f"`test-python` names {python}, which none of the PyTorches has: {reason}."
             yield Finding("error", "torch-unsupported", message)
+
+
+def _check_pythons_can_run_tests(cell: Cell) -> Iterator[Finding]:
+    if cell.test_python and UNTESTABLE_PYTHON in (cell.python, *cell.test_python):
+        message = (
+            f"Smoke tests cannot run on Python {UNTESTABLE_PYTHON}, so the wheel is not tested "
+            "there, and the gate asks for no pass on it."
+        )
+        is_named = UNTESTABLE_PYTHON in cell.test_python
+        yield Finding("warning" if is_named else "note", "smoke-not-run", message)
 
 
 def _check_free_threading(cell: Cell) -> Iterator[Finding]:

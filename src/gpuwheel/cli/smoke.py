@@ -170,7 +170,7 @@ def _show_omissions(result: Evidence, output: Output) -> None:
 
 def _table_row(stored: StoredEvidence) -> list[str]:
     result = stored.evidence
-    device = "-"
+    device = f"- ({result.combination})" if result.combination else "-"
     if result.device:
         device = result.place
         if result.device.driver:

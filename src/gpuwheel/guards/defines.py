@@ -158,7 +158,7 @@ def distance(cell: Cell, other: Cell) -> tuple[int, ...]:
         cell.axes != other.axes,
         abs(versions[0] - versions[1]),
         cell.arch != other.arch,
-        cell.torch != other.torch,
+        cell.torch_choice != other.torch_choice,
     )
 
 

@@ -15,8 +15,18 @@ from gpuwheel.core.errors import Location
 from gpuwheel.core.platforms import Arch, Os
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix.schema import Settings
-from gpuwheel.matrix.torch_axis import ImageTorch, IndexedTorch, Nightly, TorchChoice, why_no_wheel
+from gpuwheel.matrix.torch_axis import (
+    ImageTorch,
+    IndexedTorch,
+    Nightly,
+    TorchChoice,
+    nightly_of,
+    why_no_wheel,
+)
 from gpuwheel.matrix.values import ALL_LIBRARIES
+
+UNTESTABLE_PYTHON = "3.9"
+"""The one Python that wheels can be built for, and that is too old to run a smoke kit."""
 
 _LT_LABELS: dict[LtMode, str] = {"off": "nolt", "link": "ltlink"}
 _NOT_ALLOWED_IN_LABEL = re.compile(r"[^a-z0-9.]")
@@ -187,7 +197,7 @@ class Operation:
 
 
 @dataclass(frozen=True)
-class VersionPair:
+class VersionCombination:
     """A Python and a PyTorch with which a wheel is smoke-tested. None leaves the choice open."""
 
     python: str | None = None
@@ -228,7 +238,8 @@ class Cell(Point):
         """The Pythons on which a release needs a pass: `test-python`, with the cell's own."""
         if not self.test_python:
             return ()
-        return tuple(dict.fromkeys(filter(None, [self.python, *self.test_python])))
+        pythons = dict.fromkeys(filter(None, [self.python, *self.test_python]))
+        return tuple(python for python in pythons if python != UNTESTABLE_PYTHON)
 
     @property
     def tested_torches(self) -> tuple[IndexedTorch, ...]:
@@ -238,22 +249,29 @@ class Cell(Point):
         return tuple(dict.fromkeys(filter(None, [self.torch, self.nightly, *self.test_torch])))
 
     @property
-    def tested_pairs(self) -> tuple[VersionPair, ...]:
+    def tested_pairs(self) -> tuple[VersionCombination, ...]:
         """Each combination of those that exists. There is none unless the matrix has such lists."""
-        if not (self.test_python or self.test_torch):
+        if not (self.tested_pythons or self.tested_torches):
             return ()
         pairs = []
         for torch in self.tested_torches or (None,):
             for python in self.tested_pythons or (None,):
                 if not self.why_no_torch_wheel(torch or self.torch, python or self.python):
-                    pairs.append(VersionPair(python, torch))
+                    pairs.append(VersionCombination(python, torch))
         return tuple(pairs)
 
     @property
     def oldest_tested_torch(self) -> Version | None:
-        """The oldest release of PyTorch on which a stable-ABI wheel is tested."""
-        releases = [torch for torch in self.tested_torches if isinstance(torch, Version)]
+        """The oldest minor release of PyTorch on which a stable-ABI wheel is tested."""
+        releases = [torch.release for torch in self.tested_torches if isinstance(torch, Version)]
         return min(releases, default=None)
+
+    def wheel_label(self, built_with_torch: str | None) -> str:
+        """Return the artifact's local version, in which an undated nightly gets its day."""
+        used = nightly_of(built_with_torch or "")
+        if not (self.nightly and used) or self.nightly.date:
+            return self.settings.label
+        return self.settings.label.replace("torchnightly", used.label)
 
     @property
     def torch_setting(self) -> str:

@@ -1,13 +1,9 @@
 """The values of the `torch` axis: a release, a nightly, or the PyTorch that an image has."""
 
-import contextlib
 import datetime
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from packaging.version import InvalidVersion
-from packaging.version import Version as PackageVersion
 
 from gpuwheel.backends import pytorch
 from gpuwheel.backends.base.backend import Backend
@@ -89,19 +85,23 @@ def nightly_of(version: str) -> Nightly | None:
     return Nightly(match["date"], Version(match["release"])) if match else None
 
 
-def is_version_of(choice: IndexedTorch, installed: str) -> bool:
-    """Say whether an installed version of PyTorch is one that a value of the matrix names.
+def version_pattern(choice: IndexedTorch) -> str:
+    """Return a regular expression for the installed versions that a value of the matrix names.
 
     A nightly or another pre-release does not count as the release that it leads up to.
     """
     if isinstance(choice, Nightly):
-        nightly = nightly_of(installed)
-        return nightly is not None and choice.includes(nightly)
-    with contextlib.suppress(InvalidVersion):
-        version = PackageVersion(installed)
-        wanted = choice if len(choice) > 1 else choice.release
-        return not version.is_prerelease and version.release[: len(wanted)] == tuple(wanted)
-    return False
+        release = re.escape(str(choice.release)) if choice.release else r"[0-9.]+"
+        public = rf"{release}\.dev{choice.date or '[0-9]{8}'}"
+    else:
+        numbers = ".".join(map(str, choice if len(choice) > 1 else choice.release))
+        public = rf"{re.escape(numbers)}(\.[0-9]+)*(\.post[0-9]+)?"
+    return rf"{public}(\+.+)?"
+
+
+def is_version_of(choice: IndexedTorch, installed: str | None) -> bool:
+    """Say whether an installed version of PyTorch is one that a value of the matrix names."""
+    return bool(installed and re.fullmatch(version_pattern(choice), installed))
 
 
 def why_no_wheel(

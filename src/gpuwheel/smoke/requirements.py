@@ -7,13 +7,16 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpuwheel.backends import pytorch
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.matrix.torch_axis import IndexedTorch, Nightly, is_version_of
 from gpuwheel.smoke.machines import large_packages
 from gpuwheel.smoke.payload.environment import read_wheel_metadata
-from gpuwheel.smoke.payload.machine import package_matches
+from gpuwheel.smoke.payload.machine import Machine, package_matches
 from gpuwheel.smoke.resolutions import Resolutions
 from gpuwheel.smoke.under_test import WheelUnderTest
-from gpuwheel.toolchains import pypi
-from gpuwheel.toolchains.request import torch_index_of
+from gpuwheel.toolchains import nightlies, pypi
+from gpuwheel.toolchains.request import index_with
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +50,18 @@ def leave_out_installed(versions: Mapping[str, str]) -> LeaveOut:
     return is_installed
 
 
+def leave_out_at(machine: Machine, under_test: WheelUnderTest) -> LeaveOut:
+    """Count on a test machine for those of its packages that this run can use."""
+    if under_test.needs_own_image:
+        return leave_out_large
+    if machine.other_python_for(under_test.job):
+        return leave_out_nothing  # What it has reported belongs to another Python.
+    versions = dict(machine.large_packages)
+    if under_test.torch and not is_version_of(under_test.torch, versions.get("torch")):
+        versions.pop("torch", None)
+    return leave_out_installed(versions)
+
+
 def download_requirements(
     under_test: WheelUnderTest, pythons: Iterable[str], leave_out: LeaveOut
 ) -> list[Path]:
@@ -60,7 +75,11 @@ def download_requirements(
         else:
             wanted.append(text)
 
-    indexes = pypi.Indexes(cell.settings.index, torch_index_of(cell))
+    torch = under_test.torch or cell.torch or under_test.own_nightly
+    python = under_test.pair.python or cell.python
+    indexes = pypi.Indexes(cell.settings.index, index_with(torch, cell, python))
+    if torch and under_test.torch and "torch" in wanted:
+        wanted.append(_requirement_for(torch, indexes))
     platform = f"{cell.arch}-{_RESOLVER_PLATFORMS[cell.os]}"
     resolutions = Resolutions(
         requirements=tuple(wanted),
@@ -69,5 +88,16 @@ def download_requirements(
         # A large package can come back as a dependency of a small one.
         is_needed=lambda file_name: not leave_out(Requirement(pypi.pin_of(file_name))),
     )
-    files = {wheel.name: wheel for python in pythons for wheel in resolutions.wheels_for(python)}
+    try:
+        files = {wheel.name: wheel for each in pythons for wheel in resolutions.wheels_for(each)}
+    except GpuwheelError:
+        if isinstance(torch, Nightly) and "torch" in {Requirement(text).name for text in wanted}:
+            nightlies.requirement_for(torch, indexes)  # This says so if it has left its index.
+        raise
     return list(files.values())
+
+
+def _requirement_for(torch: IndexedTorch, indexes: pypi.Indexes) -> str:
+    if isinstance(torch, Nightly):
+        return f"torch=={torch}" if torch.release else nightlies.requirement_for(torch, indexes)
+    return pytorch.exact_requirement(torch)

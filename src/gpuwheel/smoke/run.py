@@ -104,13 +104,15 @@ class Smoke:
         wheels, findings = self._find_wheels()
         if not wheels:
             return self._conclude(SmokeReport(findings=findings))
-        leave_out = leave_out_nothing if self_contained else leave_out_large
         kit = Kit(self.timeout)
         for under_test in wheels:
             self.progress.step(under_test.cell.id, "packing")
-            versions = pythons or _default_pythons(under_test)
+            named = under_test.pair.python
+            versions = [named] if named else pythons or _default_pythons(under_test)
             logger.debug("packing %s for Python %s", under_test.cell.id, ", ".join(versions))
-            kit.add(under_test, versions, leave_out)
+            # No index has an image's PyTorch, so such a kit has to be run in that image.
+            carries_all = self_contained and not under_test.needs_own_image
+            kit.add(under_test, versions, leave_out_nothing if carries_all else leave_out_large)
         kit.write_file(path)
         return SmokeReport(findings=findings, kit=path)
 
@@ -172,7 +174,7 @@ class Smoke:
                     modes=self.modes,
                     secret_variables=self._secret_variables,
                 )
-                wheels.append(under_test)
+                wheels += under_test.for_each_pair()
         return wheels, findings
 
     def _run_tasks(self, tasks: list[SmokeTask]) -> SmokeReport:
@@ -204,7 +206,9 @@ class Smoke:
             raise  # A fault in the matrix ends the command. A place that fails stops no other.
         except GpuwheelError as error:
             self.progress.done(task.name, "not-run")
-            message = f"Not run: {error.advice}"
+            versions = task.under_test.job.combination
+            start = f"Not run with {versions}" if versions else "Not run"
+            message = f"{start}: {error.advice}"
             finding = Finding("error", "smoke-not-run", message, task.under_test.cell.id)
             return SmokeReport(findings=[finding])
         report = self._store(results, expected=task.must_run)

@@ -24,7 +24,7 @@ from gpuwheel.smoke.payload.masking import SecretMask, secrets_in_environment
 from gpuwheel.smoke.payload.results import RESULT_PREFIX, SmokeResult
 from gpuwheel.smoke.payload.verdict import SmokeVerdict
 from gpuwheel.smoke.places.base import SETUP_SECONDS, Place
-from gpuwheel.smoke.requirements import leave_out_installed
+from gpuwheel.smoke.requirements import leave_out_at
 from gpuwheel.smoke.under_test import WheelUnderTest
 from gpuwheel.wheelhouse.evidence_records import Evidence
 
@@ -88,11 +88,9 @@ class SmokeSession:
         """Send a kit with only what the machine lacks, and collect its results."""
         job = self._under_test.job
         devices = machine.devices_for(job)
-        python = ".".join(machine.python.split(".")[:2])
-        if machine.free_threaded:
-            python += "t"
+        leave_out = leave_out_at(machine, self._under_test)
         kit = Kit(self._timeout)
-        kit.add(self._under_test, [python], leave_out_installed(machine.large_packages))
+        kit.add(self._under_test, [job.python or machine.python_series], leave_out)
         conversation.send(_frame_files(kit.contents()))
 
         deadline = time.monotonic() + SETUP_SECONDS + self._timeout * len(devices)
@@ -110,8 +108,11 @@ class SmokeSession:
         cause = "it stopped answering" if time.monotonic() > deadline else self._last_output()
         lost = SmokeVerdict("failed", f"the run at {self._place.name} was lost: {cause}")
         log = "\n".join(self._other_output[-_LOG_TAIL_LINES:])
+        python = machine.python
+        if job.python and machine.other_python_for(job):
+            python = job.python.removesuffix("t")
         for device in devices[len(results) :]:
-            result = SmokeResult.of(job, device, machine.python, lost, log=log, host=machine.host)
+            result = SmokeResult.of(job, device, python, lost, log=log, host=machine.host)
             results.append(_as_evidence(result))
         return results
 

@@ -2,7 +2,7 @@
 
 import functools
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging import tags
@@ -14,7 +14,8 @@ from gpuwheel.backends.compatibility import choose_image
 from gpuwheel.backends.ranges import meets
 from gpuwheel.core.files import sha256_of
 from gpuwheel.core.wheel_names import WheelName
-from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.cell import Cell, VersionCombination
+from gpuwheel.matrix.torch_axis import IndexedTorch, Nightly, nightly_of, version_pattern
 from gpuwheel.project.smoke_tests import SmokeFiles
 from gpuwheel.smoke import archive_wheel, distro_wheel
 from gpuwheel.smoke.carried import ready_made_checks
@@ -42,6 +43,38 @@ class WheelUnderTest:
     """The variables that `pass-env` names for any cell. Tests can see them all."""
     only_chip: Target | None = None
     """The one kind of GPU to test on, where a job is scheduled for each kind."""
+    pair: VersionCombination = field(default_factory=VersionCombination)
+    """The Python and the PyTorch to test with, as far as the matrix names them."""
+
+    def for_each_pair(self) -> list["WheelUnderTest"]:
+        """Return one of these for each combination of `test-python` and `test-torch`."""
+        # A distro's package is made for the distro's own Python and PyTorch.
+        pairs = () if self.artifact.is_distro_package else self.cell.tested_pairs
+        return [replace(self, pair=pair) for pair in pairs] or [self]
+
+    @property
+    def torch(self) -> IndexedTorch | None:
+        """The pair's PyTorch. For the cell's own nightly, that is the one which built the wheel."""
+        if self.pair.torch and self.pair.torch == self.cell.nightly:
+            return self.own_nightly
+        return self.pair.torch
+
+    @property
+    def own_nightly(self) -> Nightly | None:
+        """The nightly that built the wheel, if the cell is for one."""
+        if not self.cell.nightly:
+            return None
+        return nightly_of(self.built_with_torch or "") or self.cell.nightly
+
+    @property
+    def built_with_torch(self) -> str | None:
+        """The whole version of the PyTorch that the wheel was built against, if it is recorded."""
+        return self.artifact.record.toolchain.get("torch")
+
+    @property
+    def needs_own_image(self) -> bool:
+        """Whether the wheel works only with the PyTorch of the image that built it."""
+        return self.cell.uses_images_torch and not self.artifact.is_distro_package
 
     @functools.cached_property
     def wheel(self) -> Path:
@@ -72,7 +105,8 @@ class WheelUnderTest:
     def test_requirements(self) -> list[str]:
         """What the tests require. A ready-made check is named after the package that it needs."""
         settings = self.cell.settings
-        return [_PYTEST, *settings.smoke_requires, *settings.smoke_checks]
+        named = ["torch"] if self.torch else []
+        return [_PYTEST, *settings.smoke_requires, *settings.smoke_checks, *named]
 
     def suits_this_python(self) -> bool:
         """Tell whether this version of Python can install the wheel, given the right platform."""
@@ -110,11 +144,15 @@ class WheelUnderTest:
             only_arch=self.only_chip.chip_name if self.only_chip else None,
             modes=list(self.modes),
             supported_modes=list(backend.devices.smoke_modes),
+            python=self.pair.python,
+            torch_pattern=version_pattern(self.torch) if self.torch else None,
+            combination=str(replace(self.pair, torch=self.torch)),
             wheel=f"wheels/{cell.id}/{self.wheel.name}",
             wheel_sha256=self.artifact.sha256 if self.artifact.is_wheel else sha256_of(self.wheel),
             requires=self.test_requirements,
             optional_packages=optional_packages(),
             machine_specific_packages=machine_specific_packages(),
+            in_own_image=self.needs_own_image,
             library_directory=distro_wheel.LIBRARY_DIRECTORY if is_repacked else None,
             archive=archive_wheel.ARCHIVE_PATH if self._is_archive else None,
             vendor_directories=[

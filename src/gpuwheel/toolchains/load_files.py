@@ -45,6 +45,10 @@ def resolve_floors(
     pins = toolchain.locked.load or LoadPins()
     by_text = {str(requirement): requirement for requirement in requirements}
     texts = tuple(sorted(by_text))
+    if request.nightly:
+        # A nightly has no floor but itself, and its files are among the toolchain's.
+        pins = replace(pins, pypi=pins.pypi | toolchain.locked.pypi)
+        texts += (f"torch=={toolchain.locked.torch_version}",)
     constraints: tuple[str, ...] = ()
     if not toolchain.locked.lacks_for_loading(request):
         constraints = _newest_pinned(pins, leave_out=by_text.values())
@@ -66,7 +70,8 @@ def resolve_floors(
     packages = {}
     for (name, version), wheels in files_by_release.items():
         locked = {file_name: wheels[file_name] for file_name in wheels if file_name in pins.pypi}
-        packages[name] = ResolvedPackage(name, str(version), locked or wheels, bool(locked))
+        is_locked = bool(locked) and locked.keys().isdisjoint(toolchain.locked.unlocked)
+        packages[name] = ResolvedPackage(name, str(version), locked or wheels, is_locked)
     return packages
 
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from gpuwheel import backends
 from gpuwheel.backends import pytorch
@@ -17,7 +18,7 @@ from gpuwheel.core.findings import Finding
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import is_python_project
 from gpuwheel.project.pyproject import read_pyproject
-from gpuwheel.toolchains import conda, pypi
+from gpuwheel.toolchains import conda, pypi, pytorch_index
 from gpuwheel.toolchains.downloads import File
 from gpuwheel.toolchains.model import (
     SYSROOT_MINORS,
@@ -41,16 +42,25 @@ def request_for_loading(cell: Cell, request: ToolchainRequest, project: Path) ->
         return LoadRequest()  # An archive requires nothing, and is loaded with its toolchain.
     stated = [*_declared_dependencies(project), *(cell.settings.requires or ())]
     if cell.torch:
-        stated.append(pytorch.requirement(cell.torch))
+        stated.append(pytorch.requirement(cell.oldest_tested_torch or cell.torch))
+    lockable = _lockable(stated)
+    if cell.nightly or cell.uses_images_torch:
+        # The wheel is loaded with the very PyTorch that it was built against.
+        lockable = tuple(text for text in lockable if not is_tied_to_pytorch(Requirement(text)))
     libraries = []
     # `requires` replaces the vendor's wheels, and PyTorch pins their versions.
-    if cell.version and cell.settings.requires is None and not cell.torch:
+    if cell.version and cell.settings.requires is None and not cell.torch_choice:
         libraries = ["runtime", *cell.build_libraries]
     return LoadRequest(
-        requirement_sets=frozenset({_lockable(stated)} - {()}),
+        requirement_sets=frozenset({lockable} - {()}),
         libraries=frozenset(libraries),
         glibcs=_other_glibcs(cell, request),
     )
+
+
+def is_tied_to_pytorch(requirement: Requirement) -> bool:
+    """Say whether a requirement is PyTorch, or a package that is built anew with each PyTorch."""
+    return pytorch_index.is_built_with_pytorch(canonicalize_name(requirement.name))
 
 
 def sysroot_glibc_for(minor: int) -> str | None:
@@ -86,6 +96,12 @@ def pin(request: ToolchainRequest) -> LoadPins:
     with ThreadPoolExecutor(_RESOLVERS_AT_ONCE) as pool:
         for files in pool.map(resolve, requirement_sets):
             wheels.update((file.name, file.sha256) for file in files)
+    if request.nightly or request.uses_images_torch:
+        wheels = {
+            name: sha256
+            for name, sha256 in wheels.items()
+            if not pytorch_index.comes_with_pytorch(pypi.release_of(name)[0])
+        }
     return LoadPins(
         request=tuple(wanted.terms()), conda=sysroots, pypi=dict(sorted(wheels.items()))
     )

@@ -70,6 +70,8 @@ def check_torch_build(cell: Cell, locked: LockedToolchain) -> Iterator[Finding]:
     That is an error if a wheel that is built against the one cannot work with the other.
     """
     found = locked_torch(locked)
+    if cell.nightly and found and found.backend:
+        yield from _check_nightly(cell, found.backend, found.toolkit)
     if not cell.torch or found is None or found.backend is None:
         return
     if not cell.version:
@@ -109,4 +111,19 @@ def check_torch_build(cell: Cell, locked: LockedToolchain) -> Iterator[Finding]:
         f"The cell is for PyTorch {cell.torch.release}'s {wanted_label} build, but the lock has "
         f"its {backends.get(found.backend).label(found.toolkit)} build. {difference}. {remedy}"
     )
+    yield Finding(severity, "torch-build-wrong", message, cell.id, cell.where)
+
+
+def _check_nightly(cell: Cell, backend: str, toolkit: Version | None) -> Iterator[Finding]:
+    """Report a nightly for another toolkit, which only the matrix's own `index` can have given."""
+    if (backend, toolkit) == (cell.backend, cell.version):
+        return
+    is_usable = not cell.version or (
+        backend == cell.backend and toolkit is not None and toolkit.major == cell.version.major
+    )
+    message = (
+        f"The cell is for PyTorch's {backends.get(cell.backend).label(cell.version)} nightly, but "
+        f"`index` has given its {backends.get(backend).label(toolkit)} build."
+    )
+    severity: Severity = "warning" if is_usable else "error"
     yield Finding(severity, "torch-build-wrong", message, cell.id, cell.where)

@@ -10,7 +10,8 @@ from gpuwheel.core.cache import cache_dir
 from gpuwheel.core.errors import GpuwheelError, Location
 from gpuwheel.core.files import digest_of, file_lock
 from gpuwheel.matrix.load import Matrix
-from gpuwheel.toolchains import conda, load_pins, lock_sections, pypi, sizes
+from gpuwheel.toolchains import conda, load_pins, lock_sections, nightlies, pypi, sizes
+from gpuwheel.toolchains.downloads import File
 from gpuwheel.toolchains.lockfile import read_lock, write_lock
 from gpuwheel.toolchains.model import LockedToolchain, ToolchainRequest
 
@@ -195,12 +196,7 @@ class Lock:
 def resolve(request: ToolchainRequest, cell_ids: list[str]) -> LockedToolchain:
     """Pin the newest files that answer a request. This needs the network."""
     logger.debug("resolving the toolchain %s for %s", request.name, request.platform)
-    python_files = pypi.resolve(
-        request.requirements,
-        python=request.python,
-        platform=request.pypi_platform,
-        indexes=pypi.Indexes(request.indexes, request.torch_index),
-    )
+    python_files = _python_files(request)
     pins = {wanted.section: wanted.resolve(request.arch) for wanted in request.sections}
     locked = LockedToolchain(
         name=request.name,
@@ -214,6 +210,19 @@ def resolve(request: ToolchainRequest, cell_ids: list[str]) -> LockedToolchain:
         load=load_pins.pin(request),
     )
     return replace(locked, megabytes=sizes.measure(request, locked))
+
+
+def _python_files(request: ToolchainRequest) -> list[File]:
+    if request.nightly:
+        return nightlies.files_to_lock(request)
+    if request.uses_images_torch:
+        return nightlies.files_without_pytorch(request)
+    return pypi.resolve(
+        request.requirements,
+        python=request.python,
+        platform=request.pypi_platform,
+        indexes=pypi.Indexes(request.indexes, request.torch_index),
+    )
 
 
 def _is_for_another_host(entry: LockedToolchain, request: ToolchainRequest) -> bool:

@@ -19,6 +19,7 @@ from gpuwheel.core.cache import cache_dir, shell_safe_path
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.platforms import Arch
 from gpuwheel.core.versions import Version
+from gpuwheel.matrix.torch_axis import Nightly
 
 # conda's names for the platforms that a toolchain can run on.
 LINUX_PLATFORMS: dict[Arch, str] = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
@@ -194,6 +195,10 @@ class ToolchainRequest:
     indexes: tuple[str, ...] = ()
     torch_index: str = ""
     """The name of PyTorch's own index that PyTorch comes from, as in "cu128"."""
+    nightly: Nightly | None = None
+    """The nightly of PyTorch that it has, if it has one."""
+    uses_images_torch: bool = False
+    """Whether PyTorch and the Python that runs the build are the image's, and not installed."""
     sections: tuple[SectionRequest, ...] = ()
     kind_terms: tuple[str, ...] = ()
     """The lines by which the lock tells this kind from others with the same packages."""
@@ -252,6 +257,10 @@ class ToolchainRequest:
         terms += [f"pypi: {requirement}" for requirement in self.requirements]
         if self.torch_index:
             terms.append(f"{_TORCH_INDEX_TERM}{self.torch_index}")
+        if self.nightly:
+            terms.append(f"pytorch: {self.nightly} of {self.torch_index}")
+        if self.uses_images_torch:
+            terms.append("pytorch: the image's")
         for section in self.sections:
             terms += section.terms()
         terms += self.kind_terms
@@ -290,6 +299,8 @@ class LockedToolchain:
     """The pins for loading the wheel, which are no part of `digest`. 0.1.0 wrote none."""
     megabytes: dict[str, float] = field(default_factory=dict, compare=False)
     """The size of its files, as `sizes` writes them. That is no part of `digest` either."""
+    unlocked: tuple[str, ...] = ()
+    """The files of `pypi` that a build has added for the newest nightly. No lock holds them."""
 
     def answers(self, request: ToolchainRequest) -> bool:
         """Say whether this entry was resolved for that request.
@@ -326,7 +337,14 @@ class LockedToolchain:
     @functools.cached_property
     def digest(self) -> str:
         """A digest of all that is pinned for the build."""
-        return digest_of([self.conda, self.pypi, *self.sections.values()])
+        pinned = {name: sha256 for name, sha256 in self.pypi.items() if name not in self.unlocked}
+        return digest_of([self.conda, pinned, *self.sections.values()])
+
+    @property
+    def torch_version(self) -> str | None:
+        """The whole version of its PyTorch, as in "2.9.1+cu130", if it has one."""
+        wheels = [name for name in self.pypi if name.startswith("torch-") and name.endswith(".whl")]
+        return wheels[0].split("-")[1] if wheels else None
 
     def conda_versions(self) -> dict[str, str]:
         """Return the version of each conda package, by its name."""
@@ -373,6 +391,10 @@ class ToolchainTree:
             parts.append(self.setup_files)
         if self.fixed_paths:
             parts.append(True)
+        if self.locked.unlocked:
+            parts.append({name: self.locked.pypi[name] for name in self.locked.unlocked})
+        if self.request.uses_images_torch:
+            parts.append("with the image's Python")
         return digest_of(parts)
 
     @property

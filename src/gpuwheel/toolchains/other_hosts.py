@@ -62,6 +62,6 @@ def _toolkit_wheels(cell: Cell) -> list[str]:
     They lack most import libraries. So does a cross build, so only a cell that asks to link the Lt
     library would miss them.
     """
-    if cell.toolchain or not cell.toolkit or cell.torch or cell.lt == "link":
+    if cell.toolchain or not cell.toolkit or cell.torch_choice or cell.lt == "link":
         return []
     return backends.get(cell.backend).toolkit.windows_wheels(cell.toolkit, cell.build_libraries)

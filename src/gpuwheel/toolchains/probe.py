@@ -11,6 +11,7 @@ from gpuwheel import backends
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.versions import Version
 from gpuwheel.matrix.cell import Cell
+from gpuwheel.toolchains import images_torch
 
 # A back end's `probe_script` follows this, and may use its imports and functions.
 _COMMON_SCRIPT = r"""
@@ -34,7 +35,8 @@ print("python:", platform.python_version())
 def script_for(cell: Cell) -> str:
     """Return a Python script that prints a line "name: value" for each fact of the toolchain."""
     backend = backends.get(cell.backend)
-    return _COMMON_SCRIPT + backend.toolkit.probe_script + backend.libraries.probe_script()
+    script = _COMMON_SCRIPT + backend.toolkit.probe_script + backend.libraries.probe_script()
+    return script + images_torch.PROBE_SCRIPT if cell.uses_images_torch else script
 
 
 def facts_of(cell: Cell, printed: str) -> dict[str, str]:
@@ -42,8 +44,14 @@ def facts_of(cell: Cell, printed: str) -> dict[str, str]:
     backend = backends.get(cell.backend)
     names = ["compiler", *backend.toolkit.probed_versions, "python"]
     names += backend.libraries.probed_facts()
-    lines = dict(re.findall(r"^(\w+): +(\S.*?)\s*$", printed, re.MULTILINE))
+    names += images_torch.PROBED_FACTS
+    lines = lines_of(printed)
     return {name: lines[name] for name in names if name in lines}
+
+
+def lines_of(printed: str) -> dict[str, str]:
+    """Return each value that the script has printed, by its name."""
+    return dict(re.findall(r"^(\w+): +(\S.*?)\s*$", printed, re.MULTILINE))
 
 
 def version_of(facts: Mapping[str, str]) -> Version | None:

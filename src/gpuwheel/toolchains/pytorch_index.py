@@ -56,6 +56,8 @@ class BoundIndexes:
     """The indexes that the excerpts stand for, with their logins."""
     source_only: list[str] = field(default_factory=list)
     """The bound packages that have no wheel. AMD publishes its `rocm` only as an sdist."""
+    torch_files: list[str] = field(default_factory=list)
+    """The names of PyTorch's own files in the excerpt."""
 
     @property
     def logins(self) -> list[str]:
@@ -84,8 +86,9 @@ def bind(urls: Sequence[str], build: str, required: Iterable[str] = ()) -> Bound
     required = set(required)
     answers = {url: _torch_page_of(url) for url in urls}
     torch_pages = {url: page or [] for url, page in answers.items()}
-    suppliers = [url for url, page in torch_pages.items() if any(map(_is_foreign_to_pypi, page))]
-    with_build = [url for url in suppliers if build in map(_build_of, torch_pages[url])]
+    offers = {url: _candidates(page, build) for url, page in torch_pages.items()}
+    suppliers = [url for url, page in offers.items() if any(map(_is_foreign_to_pypi, page))]
+    with_build = [url for url in suppliers if _label_of(build) in map(_build_of, offers[url])]
     supplier = next(iter(with_build + suppliers), None)
 
     bound = BoundIndexes()
@@ -117,7 +120,30 @@ def bind(urls: Sequence[str], build: str, required: Iterable[str] = ()) -> Bound
         for name, links in built_pages.items():
             if not any(link.name.endswith(".whl") for link in links):
                 bound.source_only.append(name)
+        bound.torch_files = [link.name for link in built_pages.get("torch", ())]
     return bound
+
+
+def is_built_with_pytorch(name: str) -> bool:
+    """Say whether a package, by its normalized name, is PyTorch or is built for each toolkit."""
+    return _is_one_of("built", name)
+
+
+def comes_with_pytorch(name: str) -> bool:
+    """Say whether the build of PyTorch decides which version of a package can be installed."""
+    return _is_one_of("built", name) or _is_one_of("pinned", name)
+
+
+def _label_of(build: str) -> str:
+    """Return the local version of the files on one of PyTorch's indexes, as in "cu130"."""
+    return build.removeprefix(pytorch.NIGHTLY_DIRECTORY)
+
+
+def _candidates(torch_page: Sequence[PageLink], build: str) -> list[PageLink]:
+    """Leave out PyTorch's releases if a nightly is wanted, so that none can take its place."""
+    if _label_of(build) == build:
+        return list(torch_page)
+    return [link for link in torch_page if ".dev" in link.name]
 
 
 def _torch_page_of(url: str) -> list[PageLink] | None:
@@ -136,7 +162,7 @@ def _pages_of_pytorchs_index(url: str, build: str, required: set[str]) -> Pages:
     """Read the pages of the bound packages. They are none if PyPI's build is to serve instead."""
     shown = without_login(url)
     try:
-        if read_page(url, "torch"):
+        if _candidates(read_page(url, "torch") or [], build):
             return _read_built_pages(url, _packages_on(url, required), build)
         problem = f"{shown} has no torch, or refuses to show it"
     except IndexUnreachableError as error:
@@ -165,9 +191,12 @@ def _packages_on(url: str, required: set[str]) -> set[str]:
 def _read_built_pages(url: str, names: Iterable[str], build: str) -> Pages:
     """Read the pages of the packages that are built for each toolkit, less the other builds."""
     pages = _read_pages(url, [name for name in names if _is_one_of("built", name)])
+    if "torch" in pages:
+        pages["torch"] = _candidates(pages["torch"], build)
+    label = _label_of(build)
     for name, links in pages.items():
-        if build in map(_build_of, links):
-            pages[name] = [link for link in links if _build_of(link) in (build, None)]
+        if label in map(_build_of, links):
+            pages[name] = [link for link in links if _build_of(link) in (label, None)]
     return pages
 
 

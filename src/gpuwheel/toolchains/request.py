@@ -13,6 +13,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Arch
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.schema import Settings
+from gpuwheel.matrix.torch_axis import IndexedTorch, Nightly
 from gpuwheel.project.metadata import WITHOUT_PYTHON, BuildMetadata
 from gpuwheel.toolchains import conda, providers, windows_cross, windows_host
 from gpuwheel.toolchains.linux_cross.packages import CrossPackages
@@ -217,6 +218,8 @@ def request_for(cell: Cell, project: BuildMetadata, host: Arch | None = None) ->
         requirements=tuple(sorted({"build", "pip", *map(str, requirements)})),
         indexes=cell.settings.index,
         torch_index=torch_index_of(cell),
+        nightly=cell.nightly,
+        uses_images_torch=cell.uses_images_torch,
         sections=tuple(sections),
         kind_terms=choice.provider.lock_terms(),
         windows_cross=is_windows_cross,
@@ -241,11 +244,16 @@ def torch_index_of(cell: Cell) -> str:
 
     An `index` in the matrix replaces it only by having a PyTorch, which locking finds out.
     """
-    if not cell.torch:
+    return index_with(cell.torch or cell.nightly, cell, cell.python)
+
+
+def index_with(torch: IndexedTorch | None, cell: Cell, python: str | None) -> str:
+    """Name PyTorch's own index that has this version for a cell's platform and toolkit, if any."""
+    if torch is None:
         return ""
-    return pytorch.index_for(
-        cell.torch, cell.os, cell.arch, cell.backend, cell.version, cell.python
-    )
+    if isinstance(torch, Nightly):
+        return pytorch.nightly_index_for(cell.backend, cell.version)
+    return pytorch.index_for(torch, cell.os, cell.arch, cell.backend, cell.version, python)
 
 
 def _sysroot_glibc(cell: Cell) -> str:
@@ -274,9 +282,11 @@ def _project_requirements(cell: Cell, project: BuildMetadata) -> list[Requiremen
     """List the build requirements of pyproject.toml and the matrix, and the cell's PyTorch."""
     texts = list(cell.settings.build_requires)
     if cell.torch:
-        names_patch = len(cell.torch) > 2
-        texts.append(f"torch=={cell.torch}" if names_patch else pytorch.requirement(cell.torch))
-        texts.append("numpy")
+        texts += [pytorch.exact_requirement(cell.torch), "numpy"]
+    elif cell.nightly:
+        texts += ["torch", "numpy"]
+    elif cell.uses_images_torch:
+        texts.append("torch")  # Another NumPy could hide the one that this PyTorch is built for.
     return [*project.build_requires, *(Requirement(text) for text in texts)]
 
 

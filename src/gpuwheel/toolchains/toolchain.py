@@ -14,7 +14,16 @@ from gpuwheel.project.snapshot import Snapshot
 from gpuwheel.runners.base import PROJECT_PATH, Mount, Runner, RunRequest
 from gpuwheel.runners.container import ContainerRunner
 from gpuwheel.runners.sandbox import HOST_SYSTEM, local_runner
-from gpuwheel.toolchains import conda, network, providers, pypi, windows_cross, windows_host
+from gpuwheel.toolchains import (
+    conda,
+    images_torch,
+    network,
+    nightlies,
+    providers,
+    pypi,
+    windows_cross,
+    windows_host,
+)
 from gpuwheel.toolchains.host import why_not_installable
 from gpuwheel.toolchains.image import ToolchainImage
 from gpuwheel.toolchains.linux_cross import layout as cross_layout
@@ -67,6 +76,8 @@ class Toolchain(ToolchainTree):
             facts["compiler"] = compiler
         facts |= self.toolkit.conda_facts(versions)
         facts["python"] = versions["python"]
+        if self.locked.torch_version:
+            facts["torch"] = self.locked.torch_version
         if request.cross_arch:
             facts["host"] = request.arch
         if glibc:
@@ -177,6 +188,8 @@ class Toolchain(ToolchainTree):
         vendors_image = self.provider.fetch_image(self, runner.images)
         if vendors_image:
             variables["PATH"] += f":{vendors_image.search_path}"
+            if self.request.uses_images_torch:
+                variables[images_torch.PATH_VARIABLE] = vendors_image.search_path
             return RunRequest(
                 image=vendors_image.id,
                 variables=variables,
@@ -243,6 +256,8 @@ def _populate(tree: ToolchainTree, provider: ToolchainProvider) -> None:
     request = tree.request
     locked = tree.locked
     indexes = pypi.Indexes(request.indexes, locked.torch_index)
+    if request.nightly:
+        nightlies.requirement_for(request.nightly, indexes)  # This says so if it has gone.
     conda.install(locked, tree.root / "conda", tree.prefix)
     python = tree.on_disk(tree.base_python)
     if request.cross_arch:
@@ -268,6 +283,8 @@ def _populate(tree: ToolchainTree, provider: ToolchainProvider) -> None:
         windows_cross.write_cmake_toolchain(tree)
     if tree.home != tree.root:
         _relocate_environment(tree.root, tree.home)
+    if request.uses_images_torch:
+        images_torch.install_launcher(tree)
 
 
 def _compile_python_modules(tree: ToolchainTree) -> None:

@@ -14,6 +14,8 @@ def check_result(result: Evidence, *, expected: bool) -> Iterator[Finding]:
     """
     result = reconciled(result)
     place = f"On {result.place}" if result.device else "Not run"
+    if result.combination and not result.device:
+        place += f" with {result.combination}"
     message = f"{place}: {result.reason}"
     gpus = (result.device.arch,) if result.device and result.device.arch else ()
     if result.status == "failed":

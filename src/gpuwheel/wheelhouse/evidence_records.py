@@ -105,17 +105,40 @@ class Evidence(ContentNamedFile):
     content_digest: Sha256 | None = None
     """That of the artifact's build record, as is the next. gpuwheel 0.1.0 recorded neither."""
     installed_digest: Sha256 | None = None
+    free_threaded: bool = False
+    """Whether `python` is a free-threaded build."""
+    combination: str = ""
+    """The versions from `test-python` and `test-torch` that the run was asked to use, in words."""
+
+    @property
+    def python_series(self) -> str:
+        """The Python that ran, as a matrix names it: "3.13" or "3.14t"."""
+        series = ".".join(self.python.split(".")[:2])
+        return f"{series}t" if self.free_threaded else series
+
+    @property
+    def torch(self) -> str | None:
+        """The whole version of the PyTorch that the tests had, if they had one."""
+        return self.packages.get("torch", "").partition(" ")[0] or None
+
+    @property
+    def versions(self) -> str:
+        """What really ran, as in "Python 3.13.1 and PyTorch 2.10.0+cu130"."""
+        python = f"Python {self.python}{'t' if self.free_threaded else ''}"
+        return f"{python} and PyTorch {self.torch}" if self.torch else python
 
     @property
     def place(self) -> str:
-        """The device and the modes as messages name them, as in "NVIDIA H100 (jit)"."""
+        """The device, modes and named versions for a message, as in "NVIDIA H100 (jit)"."""
         device_name = self.device.name if self.device else "no device"
         # Any other status would read as if it came from the hardware of that name.
         if self.device and self.device.simulated and self.status != "simulated":
             device_name = f"a simulated {device_name}"
-        if not self.modes:
-            return device_name
-        return f"{device_name} ({', '.join(self.modes)})"
+        if self.modes:
+            device_name += f" ({', '.join(self.modes)})"
+        if self.combination:
+            return f"{device_name} with {self.versions if self.packages else self.combination}"
+        return device_name
 
     @property
     def place_and_host(self) -> str:

@@ -28,7 +28,8 @@ from gpuwheel.core.text import comma_list, first_few
 from gpuwheel.core.versions import Version
 from gpuwheel.core.wheel_names import WheelName
 from gpuwheel.toolchains.load_files import ResolvedPackage, resolve_floors
-from gpuwheel.toolchains.load_pins import sysroot_glibc_for
+from gpuwheel.toolchains.load_pins import is_tied_to_pytorch, sysroot_glibc_for
+from gpuwheel.toolchains.pytorch_index import comes_with_pytorch
 from gpuwheel.wheelhouse.records import LoadStatus, RecordedLoad
 
 logger = logging.getLogger(__name__)
@@ -81,6 +82,11 @@ class _WheelLoad:
 
         texts = contents.distribution.requirements if contents.distribution else ()
         self._requirements = requirements_on(build.toolchain.request.python, build.cell.arch, texts)
+        self._images_torch: dict[str, str] = {}
+        if build.cell.uses_images_torch:
+            # The libraries are loaded in the image, which has these already.
+            self._requirements = [r for r in self._requirements if not is_tied_to_pytorch(r)]
+            self._images_torch["torch"] = (contents.stamp or {})["toolchain"]["torch"]
         self._required_names = {_name_of(requirement) for requirement in self._requirements}
         shared_objects = [
             library
@@ -166,6 +172,7 @@ class _WheelLoad:
             status = LoadStatus.NOT_LOADED
         pairs = list(zip(self._libraries, answer.results, strict=True))
         packages = self._installation.packages
+        versions = {name: packages[name].version for name in sorted(packages)}
         return RecordedLoad(
             status=status,
             reason=describe(faults or problems),
@@ -173,14 +180,17 @@ class _WheelLoad:
             glibc=answer.glibc,
             python=answer.python,
             libstdcxx=next((result.libstdcxx for _, result in pairs if result.libstdcxx), None),
-            requirements={name: packages[name].version for name in sorted(packages)},
+            requirements=self._images_torch | versions,
             libraries=[library.path for library, result in pairs if result.loaded],
             caveats=self._caveats(answer),
         )
 
     def _resolve(self, requirements: Iterable[Requirement]) -> dict[str, ResolvedPackage]:
         self._build.report_step("fetching the wheel's oldest requirements")
-        return resolve_floors(requirements, self._build.toolchain)
+        resolved = resolve_floors(requirements, self._build.toolchain)
+        if self._images_torch:
+            return {name: each for name, each in resolved.items() if not comes_with_pytorch(name)}
+        return resolved
 
     def _left_to_the_toolkit(self) -> list[str]:
         """List the vendor's libraries that are linked, and that no requirement is to supply."""
@@ -210,8 +220,8 @@ class _WheelLoad:
         toolchain = self._build.toolchain
         with_toolkit = bool(self._left_to_the_toolkit())
         tags_minor = _oldest_glibc_minor(self._contents.path.name)
-        if with_toolkit and not toolchain.traits.lendable:
-            glibc = None  # Such a toolkit needs the system that it came with.
+        if self._images_torch or (with_toolkit and not toolchain.traits.lendable):
+            glibc = None  # Such a PyTorch or toolkit needs the system that it came with.
         elif tags_minor is None:
             glibc = None if toolchain.traits.earns_platform_tag else toolchain.request.glibc
         else:
@@ -246,7 +256,7 @@ class _WheelLoad:
             path=installation.path_of(library.path),
             needed=[name for name in library.needed if self._may_be_foreign(name)],
             packages=self._packages_that_load(library),
-            frameworks=["torch"] if "torch" in installation.packages else [],
+            frameworks=["torch"] if self._images_torch or "torch" in installation.packages else [],
             helpers=sorted(helpers.values()),
         )
 
@@ -284,6 +294,8 @@ class _WheelLoad:
         if self._build.toolchain.request.cross_arch:
             caveats.append("The processor was emulated, and its memory pages were of 4 KiB.")
         tags_minor = _oldest_glibc_minor(self._contents.path.name)
+        if self._images_torch:
+            caveats.append("It was loaded in its image, with that image's Python and PyTorch.")
         if tags_minor is not None and Version(answer.glibc).minor != tags_minor:
             caveats.append(f"The tag names glibc 2.{tags_minor}, and {answer.glibc} served.")
         if any(result.libstdcxx for result in answer.results):
@@ -301,7 +313,8 @@ class _WheelLoad:
                 f"Not loaded, as they are for another processor: {first_few(self._foreign)}."
             )
         for library, result in zip(self._libraries, answer.results, strict=True):
-            if result.after:
+            # The image's PyTorch is not beside the wheel here, as it is for users.
+            if result.after and not self._images_torch:
                 caveats.append(f"{library.path} loads only after {result.after}.")
         return caveats
 

@@ -16,6 +16,7 @@ from gpuwheel.build.context import CellBuild
 from gpuwheel.core.process import capture
 from gpuwheel.core.versions import Version
 from gpuwheel.runners.base import Mount, Runner, RunRequest
+from gpuwheel.toolchains import images_torch
 from gpuwheel.toolchains.linux_cross.emulation import emulator_of
 from gpuwheel.toolchains.linux_cross.layout import python_binary
 from gpuwheel.toolchains.load_files import glibc_directory
@@ -116,7 +117,11 @@ class LoadSystem:
         script = Path(shutil.copy(_SCRIPT, self.directory))
 
         python = self._python_command(":".join(library_path))
-        command = [*python, "-I", "-S", "-B", "-Xutf8", self._seen(script), self._seen(job_path)]
+        options = ["-I", "-S", "-B", "-Xutf8"]
+        if toolchain.request.uses_images_torch:
+            python = [str(toolchain.python)]
+            options.remove("-S")
+        command = [*python, *options, self._seen(script), self._seen(job_path)]
         printed = self._runner.capture(self._with_directories(replace(request, command=command)))
         return _read_answer(printed, self._seen(site_packages), self._seen(self.directory))
 
@@ -195,6 +200,8 @@ class LoadSystem:
             "LC_ALL": "C",  # One glibc cannot be trusted with the locale files of another.
             "LD_BIND_NOW": "1",  # A library that its package loads lazily would else pass unbound.
         }
+        if images_torch.PATH_VARIABLE in request.variables:
+            variables[images_torch.PATH_VARIABLE] = request.variables[images_torch.PATH_VARIABLE]
         if not self.glibc and not runner.is_container:
             variables |= passed_variables(["LD_LIBRARY_PATH"])
         return replace(request, directory=seen_home, variables=variables, mounts=tuple(mounts))

@@ -44,6 +44,12 @@ class LoaderModel:
         return self.contents.kind == "wheel"
 
     @functools.cached_property
+    def stamped_toolchain(self) -> dict[str, str]:
+        """What the artifact's stamp says of its toolchain, if gpuwheel built it."""
+        facts = (self.contents.stamp or {}).get("toolchain")
+        return {name: str(fact) for name, fact in facts.items()} if isinstance(facts, dict) else {}
+
+    @functools.cached_property
     def audience(self) -> Audience:
         metadata = self.contents.distribution
         return audience_of(tags_of(self.contents), metadata.requires_python if metadata else None)

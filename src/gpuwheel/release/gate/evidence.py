@@ -14,6 +14,7 @@ from gpuwheel.core.text import comma_list
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.release.gate.evidence_files import check_evidence_files
 from gpuwheel.release.gate.verdict import CellState
+from gpuwheel.release.gate.versions import check_versions
 from gpuwheel.wheelhouse.evidence import (
     check_result,
     is_failure,
@@ -49,6 +50,7 @@ def check_evidence(state: CellState) -> Iterator[Finding]:
             yield from _check_operations(state, gpus)
         elif not any(_is_attempt_at(state, run.result, gpus) for run in failures):
             yield _report_missing_run(state, gpus)
+    yield from check_versions(state)
     yield from _report_unverified_passes(state)
     yield from _report_reused_passes(state)
     yield from _report_failures_of_0_1_0(state)

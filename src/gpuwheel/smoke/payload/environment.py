@@ -35,12 +35,16 @@ class PackageSelection:
     """
 
     def __init__(
-        self, offered: Sequence[Path], optional: Sequence[str], machine_specific: Sequence[str] = ()
+        self,
+        offered: Sequence[Path],
+        optional: Sequence[str],
+        machine_specific: Sequence[str] = (),
+        torch_pattern: str | None = None,
     ) -> None:
         """Choose among the `offered` wheels.
 
         What matches a glob in `optional` may be absent. What matches one in `machine_specific` is
-        borrowed if possible, even though it is offered.
+        borrowed if possible, even though it is offered. PyTorch's version must match its pattern.
         """
         self.wheels: list[Path] = []
         """The wheels to install. The first is the one under test."""
@@ -52,6 +56,7 @@ class PackageSelection:
         self._offered = offered
         self._optional = optional
         self._machine_specific = machine_specific
+        self._torch_pattern = torch_pattern
         self._dependencies: dict[str, list[str]] = {}
         self._followed_extras: set[tuple[str, str]] = set()
 
@@ -83,8 +88,9 @@ class PackageSelection:
         if wheel and not package_matches(name, self._machine_specific):
             self._take_wheel(wheel)
             return
-        for distribution in metadata.distributions(name=name):
-            if requirement.specifier.contains(distribution.version, prereleases=True):
+        installed = list(metadata.distributions(name=name))
+        for distribution in installed:
+            if self._allows(name, requirement.specifier, distribution.version):
                 self.borrowed.append(distribution)
                 self.versions[name] = f"{distribution.version} (this machine's)"
                 self._dependencies[name] = distribution.requires or []
@@ -92,6 +98,12 @@ class PackageSelection:
         if wheel:
             self._take_wheel(wheel)
             return
+        if name == "torch" and self._torch_pattern:
+            own = installed[0].version if installed else "none"
+            raise UnfitError(
+                f"the kit does not carry that PyTorch, and this Python {_PYTHON} has {own}; run "
+                "the kit with a Python that has it, or make the kit with --self-contained"
+            )
         if not package_matches(name, self._optional):
             raise UnfitError(
                 f"neither the kit nor this Python {_PYTHON} has {requirement}; install it, or make "
@@ -100,12 +112,18 @@ class PackageSelection:
         # The system's toolkit may serve instead. If it does not, the tests will show that.
         self.versions[name] = "absent"
 
+    def _allows(self, name: str, specifier: SpecifierSet, version: str) -> bool:
+        pattern = self._torch_pattern if name == "torch" else None
+        if pattern and not re.fullmatch(pattern, version):
+            return False
+        return specifier.contains(version, prereleases=True)
+
     def _newest_offered(self, name: str, specifier: SpecifierSet) -> Path | None:
         """Return the kit's newest wheel of a package that is allowed and installs here."""
         candidates = []
         for wheel in self._offered:
             wheel_name, version, _build, _tags = parse_wheel_filename(wheel.name)
-            allowed = wheel_name == name and specifier.contains(version, prereleases=True)
+            allowed = wheel_name == name and self._allows(name, specifier, str(version))
             if allowed and _installs_here(wheel):
                 candidates.append((version, wheel))
         return max(candidates)[1] if candidates else None
@@ -128,9 +146,12 @@ class VirtualEnvironment:
 
 
 def create_environment(
-    directory: Path, selection: PackageSelection, pip_wheel: Path
+    directory: Path, selection: PackageSelection, pip_wheel: Path, *, link_directories: bool = False
 ) -> VirtualEnvironment:
-    """Create an environment with the selected packages. Raise CalledProcessError if pip fails."""
+    """Create an environment with the selected packages. Raise CalledProcessError if pip fails.
+
+    `link_directories` suits borrowed packages that no wheel installed, such as an image's PyTorch.
+    """
     if sys.platform == "win32":
         venv.create(directory, symlinks=False)
         python = directory / "Scripts/python.exe"
@@ -151,6 +172,8 @@ def create_environment(
         # Another package has some of the same files, and must not replace the wheel's.
         _install(python, pip_wheel, others)
         _install(python, pip_wheel, [under_test])
+    if link_directories:
+        _link_top_level(selection.borrowed, site_packages)
     _link_distributions(selection.borrowed, site_packages)
     return VirtualEnvironment(python, site_packages)
 
@@ -196,6 +219,18 @@ def _installs_here(wheel: Path) -> bool:
     return not tags.isdisjoint(sys_tags()) and allows_python(wheel, _PYTHON)
 
 
+def _link_top_level(distributions: Iterable[metadata.Distribution], site_packages: Path) -> None:
+    """Link whole directories, from which an RPATH still leads out to the machine's own files."""
+    for distribution in distributions:
+        names = {file.parts[0] for file in distribution.files or ()}
+        names.update((distribution.read_text("top_level.txt") or "").split())
+        for name in names - {"..", "__pycache__"}:
+            source = Path(str(distribution.locate_file(name)))
+            link = site_packages / name
+            if source.is_dir() and not link.exists():
+                link.symlink_to(source)
+
+
 def _link_distributions(
     distributions: Iterable[metadata.Distribution], site_packages: Path
 ) -> None:
@@ -209,6 +244,8 @@ def _link_distributions(
             link = site_packages / file
             if ".." in file.parts or link.is_symlink() or link.exists():
                 continue
+            if (site_packages / file.parts[0]).is_symlink():
+                continue  # That is the machine's own directory, which must not be written to.
             link.parent.mkdir(parents=True, exist_ok=True)
             try:
                 link.symlink_to(str(file.locate()))

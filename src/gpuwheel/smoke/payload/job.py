@@ -62,6 +62,14 @@ class SmokeJob:
     supported_modes: list[str]
     """The modes that the cell's back end has."""
 
+    # Which versions to test with, if `test-python` or `test-torch` names any.
+    python: str | None = None
+    """The Python that must run the job, as in "3.13" or "3.14t"."""
+    torch_pattern: str | None = None
+    """A regular expression for the versions of PyTorch that will do."""
+    combination: str = ""
+    """Both in words, as in "Python 3.13 and PyTorch 2.10"."""
+
     # What to install.
     wheel: str
     """The artifact itself or, if that is no wheel, a wheel that holds it or its contents."""
@@ -74,6 +82,8 @@ class SmokeJob:
     """Globs for the requirements that may be absent, as a system toolkit can replace them."""
     machine_specific_packages: list[str] = field(default_factory=list)
     """Globs for the packages of which the test machine's own copy comes before the kit's."""
+    in_own_image: bool = False
+    """Whether the wheel was built for this machine's packages, which then all come first."""
     library_directory: str | None
     """Where a distro's shared libraries are installed, relative to site-packages."""
     archive: str | None = None

@@ -37,6 +37,8 @@ def _add_suite(root: Element, result: SmokeResult) -> None:
     name_parts = [result.cell]
     if result.device:
         name_parts.append(result.device.name)
+    if result.combination:
+        name_parts.append(result.combination)
     suite = _add_element(root, "testsuite", name=" ".join(name_parts + result.modes))
 
     properties = _add_element(suite, "properties")

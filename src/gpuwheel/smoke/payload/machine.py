@@ -3,10 +3,11 @@
 import ctypes
 import platform
 import re
+import shutil
 import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from importlib import metadata
 from typing import Any
@@ -15,6 +16,7 @@ from .devices import Device, Finders, one_of_each_kind, search_for_gpus, why_cpu
 from .job import SmokeJob, UnfitError
 
 _ARCH_BY_WINDOWS_NAME = {"AMD64": "x86_64", "ARM64": "aarch64"}
+_PYTHON_MINORS = range(10, 30)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,14 @@ class Machine:
     """For each back end that was asked, why it found no GPU, or "" if it found one."""
     large_packages: dict[str, str]
     """The version of each large package that is installed, and so need not be sent."""
+    pythons_on_path: dict[str, str] = field(default_factory=dict)
+    """Each program on PATH that has a name like python3.13, by that version."""
+
+    @property
+    def python_series(self) -> str:
+        """The Python version as a matrix names it, as in "3.13" or "3.14t"."""
+        series = ".".join(self.python.split(".")[:2])
+        return f"{series}t" if self.free_threaded else series
 
     @classmethod
     def here(
@@ -54,6 +64,7 @@ class Machine:
             gpus=[gpu for search in searches.values() for gpu in search.gpus],
             why_no_gpu={name: search.why_none for name, search in searches.items()},
             large_packages=_installed_versions(large_packages) if large_packages else {},
+            pythons_on_path=_pythons_on_path(),
         )
 
     @classmethod
@@ -83,6 +94,17 @@ class Machine:
             raise UnfitError(self._why_none_is_served(job))
         return one_of_each_kind(served)
 
+    def other_python_for(self, job: SmokeJob) -> str | None:
+        """Return the program that must run a job, or None if this Python will do.
+
+        This raises UnfitError if the job names a version that is not on PATH.
+        """
+        if job.python is None or job.python == self.python_series:
+            return None
+        if job.python not in self.pythons_on_path:
+            raise UnfitError(f"this is Python {self.python}, and PATH has no python{job.python}")
+        return self.pythons_on_path[job.python]
+
     def _why_none_is_served(self, job: SmokeJob) -> str:
         """Explain why no GPU of this machine can run the job."""
         if self.why_no_gpu[job.cell.backend]:
@@ -96,6 +118,12 @@ class Machine:
 def package_matches(name: str, globs: Iterable[str]) -> bool:
     """Tell whether a package's name, however it is spelt, matches one of the globs."""
     return any(fnmatchcase(_normalize(name), glob) for glob in globs)
+
+
+def _pythons_on_path() -> dict[str, str]:
+    versions = [f"3.{minor}{suffix}" for minor in _PYTHON_MINORS for suffix in ("", "t")]
+    programs = {version: shutil.which(f"python{version}") for version in versions}
+    return {version: program for version, program in programs.items() if program}
 
 
 def _installed_versions(globs: Sequence[str]) -> dict[str, str]:

@@ -94,6 +94,7 @@ def _parse_arguments(manifest: KitManifest) -> argparse.Namespace:
     )
     add_mode_options(parser)
     parser.add_argument("--stream", action="store_true", help=argparse.SUPPRESS)  # For the agent.
+    parser.add_argument("--job", type=int, help=argparse.SUPPRESS)  # For another Python.
     return parser.parse_args()
 
 
@@ -117,10 +118,13 @@ def _run_jobs(kit: Path, manifest: KitManifest, args: argparse.Namespace) -> Ite
     machine = Machine.here(gpu_backends, carried_finders())
     runner = JobRunner(kit=kit, pip_wheel=kit / manifest.pip, machine=machine, timeout=args.timeout)
     globs = args.only or ["*"]
-    for job in manifest.jobs:
-        if any(fnmatchcase(job.cell.id, glob) for glob in globs):
+    if args.job is not None:
+        # This Python was taken for the job's version. If it is not, it must not look further.
+        runner = replace(runner, machine=replace(machine, pythons_on_path={}))
+    for number, job in enumerate(manifest.jobs):
+        if args.job in (None, number) and any(fnmatchcase(job.cell.id, glob) for glob in globs):
             modes = sorted({*job.modes, *args.modes})
-            yield from runner.run(replace(job, modes=modes))
+            yield from runner.run(replace(job, modes=modes), number)
 
 
 def _stream_to_agent(results: Iterable[SmokeResult]) -> int:
@@ -171,7 +175,8 @@ def _show(result: SmokeResult) -> None:
     if verdict.status in ("failed", "not-run") and result.log is not None:
         sys.stdout.write(result.log[-_SHOWN_LOG_CHARACTERS:] + "\n")
     device = f" on {result.device.name}" if result.device else ""
-    sys.stdout.write(f"{result.cell}{device}: {verdict.status}: {verdict.reason}\n")
+    versions = f" with {result.combination}" if result.combination else ""
+    sys.stdout.write(f"{result.cell}{device}{versions}: {verdict.status}: {verdict.reason}\n")
     for caveat in verdict.caveats:
         sys.stdout.write(f"  {caveat}\n")
     sys.stdout.flush()

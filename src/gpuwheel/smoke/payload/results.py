@@ -1,6 +1,7 @@
 """The result of one job on one device, and its JSON form, which is the evidence."""
 
 import platform
+import sysconfig
 import time
 import uuid
 from dataclasses import asdict, dataclass
@@ -31,6 +32,9 @@ class SmokeResult:
     modes: list[str]
     time: str
     python: str
+    free_threaded: bool = False
+    combination: str = ""
+    """The versions that the job asked for, in words. `python` and `packages` say what ran."""
     verdict: SmokeVerdict
     tests_digest: str | None = None
     host: str = ""
@@ -63,6 +67,9 @@ class SmokeResult:
             modes=sorted(job.modes),
             time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             python=python,
+            # With another host's name, this is not the Python that ran the job.
+            free_threaded=host is None and bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+            combination=job.combination,
             verdict=verdict,
             tests_digest=job.tests_digest,
             host=platform.node() if host is None else host,
@@ -91,6 +98,10 @@ class SmokeResult:
             "host": self.host,
             "run_id": self.run_id,
         }
+        if self.free_threaded:
+            fields["free_threaded"] = True
+        if self.combination:
+            fields["combination"] = self.combination
         if self.packages is None:
             fields |= {"status": self.verdict.status, "reason": self.verdict.reason}
         else:
@@ -131,6 +142,8 @@ class SmokeResult:
             modes=fields["modes"],
             time=fields["time"],
             python=fields["python"],
+            free_threaded=fields.get("free_threaded", False),
+            combination=fields.get("combination", ""),
             verdict=verdict,
             tests_digest=fields.get("tests_digest"),
             host=fields.get("host", ""),

@@ -15,6 +15,7 @@ from .job import JIT, SANITIZER, SmokeJob, UnfitError
 from .machine import Machine
 from .masking import masked_evidence, secrets_in_environment
 from .pytest_process import run_tests
+from .pythons import run_with_other_python
 from .results import SmokeResult
 from .verdict import SmokeVerdict
 
@@ -29,16 +30,26 @@ class JobRunner:
     timeout: float
     """The limit, in seconds, for one wheel's tests on one device."""
 
-    def run(self, job: SmokeJob) -> Iterator[SmokeResult]:
-        """Yield a result for each device, or one with no device if the job cannot run here."""
+    def run(self, job: SmokeJob, number: int) -> Iterator[SmokeResult]:
+        """Yield a result for each device, or one with no device if the job cannot run here.
+
+        `number` is the job's position in the kit's manifest.
+        """
         secrets = secrets_in_environment(job.secret_variables)
-        for result in self._run_in_scratch(job):
+        for result in self._run_in_scratch(job, number):
             yield SmokeResult.from_json(masked_evidence(result.as_json(), secrets))
 
-    def _run_in_scratch(self, job: SmokeJob) -> Iterator[SmokeResult]:
+    def _run_in_scratch(self, job: SmokeJob, number: int) -> Iterator[SmokeResult]:
         with tempfile.TemporaryDirectory(prefix="gpuwheel-smoke-") as scratch:
             try:
-                yield from self._install_and_test(job, Path(scratch).resolve())
+                self.machine.devices_for(job)  # The lack of a GPU says more than that of a Python.
+                other_python = self.machine.other_python_for(job)
+                if other_python:
+                    yield from run_with_other_python(
+                        other_python, self.kit, number, job, self.timeout
+                    )
+                else:
+                    yield from self._install_and_test(job, Path(scratch).resolve())
             except UnfitError as error:
                 verdict = SmokeVerdict("not-run", str(error))
                 yield SmokeResult.of(job, None, self.machine.python, verdict)
@@ -52,7 +63,9 @@ class JobRunner:
 
         selection = self._select_packages(job)
         try:
-            environment = create_environment(scratch / "env", selection, self.pip_wheel)
+            environment = create_environment(
+                scratch / "env", selection, self.pip_wheel, link_directories=job.in_own_image
+            )
         except subprocess.CalledProcessError as error:
             verdict = SmokeVerdict("failed", "pip could not install it")
             for device in devices:
@@ -84,7 +97,10 @@ class JobRunner:
         if _sha256_of(wheel) != job.wheel_sha256:
             raise UnfitError("the kit's wheel is not the one that it was made with")
         offered = [self.kit / path for path in job.packages]
-        selection = PackageSelection(offered, job.optional_packages, job.machine_specific_packages)
+        machine_specific = ["*"] if job.in_own_image else job.machine_specific_packages
+        selection = PackageSelection(
+            offered, job.optional_packages, machine_specific, job.torch_pattern
+        )
         selection.add_wheel(wheel)
         for requirement in job.requires:
             selection.require(requirement)

@@ -81,6 +81,8 @@ class SmokeTask:
             words += ["on", self.place.name]
         if self.under_test.only_chip:
             words.append(str(self.under_test.only_chip))
+        if str(self.under_test.pair):
+            words += ["with", str(self.under_test.pair)]
         return " ".join(words)
 
 

@@ -12,7 +12,7 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.process import CommandError
 from gpuwheel.core.text import comma_list
 from gpuwheel.matrix.cell import Cell
-from gpuwheel.runners.base import CommandLine, RunRequest
+from gpuwheel.runners.base import CommandLine, Mount, RunRequest
 from gpuwheel.runners.container import ContainerRunner, connect
 from gpuwheel.smoke.payload.devices import Device
 from gpuwheel.smoke.payload.job import UnfitError
@@ -23,9 +23,10 @@ from gpuwheel.smoke.places.base import (
     PlaceSchedule,
     require_device_here,
 )
+from gpuwheel.smoke.pythons import conda_python
 from gpuwheel.smoke.under_test import WheelUnderTest
 from gpuwheel.toolchains import providers
-from gpuwheel.toolchains.cells import install_for
+from gpuwheel.toolchains.cells import install_for, read_toolchains
 from gpuwheel.toolchains.driver_image import DriverReadyImage
 from gpuwheel.toolchains.runtime import bare_python
 from gpuwheel.toolchains.toolchain import Toolchain
@@ -99,11 +100,16 @@ class ContainerPlace:
         raise GpuwheelError(": ".join([message, *refusals[:1]]), tip=devices.container_tip)
 
     def _named_image(self, under_test: WheelUnderTest) -> str | None:
-        """Return the image of --image or, for a distro's package, the image that built it."""
+        """Return the image of --image or the one that built the wheel, if it needs that."""
         if self.context.image:
             return self.context.image
         if under_test.artifact.is_distro_package:
             return under_test.artifact.record.toolchain["image"]
+        if under_test.needs_own_image:
+            cell = under_test.cell
+            toolchain = read_toolchains(self.context.matrix, (cell,)).toolchains[cell.id]
+            image = toolchain.provider.fetch_image(toolchain, self.runner.images)
+            return image.id if image else None
         return None
 
     def _toolchain_request(self, under_test: WheelUnderTest) -> RunRequest:
@@ -111,6 +117,7 @@ class ContainerPlace:
         cell = under_test.cell
         log = self.context.log
         built_by = under_test.artifact.record.toolchain
+        python = under_test.pair.python or under_test.build_python
         traits = providers.get(built_by["kind"]).traits
         if traits.needs_this_host:
             raise GpuwheelError(
@@ -120,7 +127,7 @@ class ContainerPlace:
         if traits.has_bare_runtime and not cell.settings.smoke_toolchain:
             # With no toolkit in the image, the wheel has only what it declares that it requires.
             logger.debug("%s: testing with only Python and glibc %s", cell.id, built_by["glibc"])
-            toolchain = bare_python(under_test.build_python, built_by["glibc"], cell.arch)
+            toolchain = bare_python(python, built_by["glibc"], cell.arch)
             toolchain.install(None, log)
             variables = {"PATH": str(toolchain.prefix / "bin")}
         else:
@@ -130,6 +137,10 @@ class ContainerPlace:
         request = toolchain.run_request(self.runner, log, variables)
         if backends.get(cell.backend).devices.mounts_driver:
             request = self._with_room_for_driver(request, toolchain)
+        if under_test.pair.python not in (None, toolchain.request.python):
+            toolchain = conda_python(python, cell.arch, log)
+            mount = Mount(toolchain.root, str(toolchain.home))
+            request = replace(request, mounts=(*request.mounts, mount))
         return replace(request, command=_agent(toolchain.base_python))
 
     def _with_room_for_driver(self, request: RunRequest, toolchain: Toolchain) -> RunRequest:

@@ -29,7 +29,7 @@ def requirement_spans_releases(model: LoaderModel) -> Iterator[Finding]:
     if len(admitted_releases(model.requirements.specifier_of(TORCH))) <= 1:
         return
     # A package that has a build for each release picks the right one itself.
-    imports = [pair for pair in _unstable_imports(model) if not pytorch_in_name(pair[0].path)]
+    imports = [pair for pair in unstable_imports(model) if not pytorch_in_name(pair[0].path)]
     if not imports:
         return
     libraries = [library for library, _ in imports]
@@ -86,7 +86,7 @@ def string_abi_wrong(model: LoaderModel) -> Iterator[Finding]:
     # Such a label says that the wheel is for a PyTorch from elsewhere, such as NVIDIA's.
     if release is None or "cxx11abi" in _label_of(model):
         return
-    for library, names in _unstable_imports(model):
+    for library, names in unstable_imports(model):
         is_new = _pytorch_has_new_string(model, release, library)
         if is_new is None:
             continue
@@ -104,6 +104,8 @@ def string_abi_wrong(model: LoaderModel) -> Iterator[Finding]:
 def _pytorch_has_new_string(model: LoaderModel, release: Version, library: Library) -> bool | None:
     """Answer for the cell's build of PyTorch or, with no cell, for all builds if they agree."""
     cell = model.cell
+    if recorded := model.stamped_toolchain.get("torch_cxx11_abi"):
+        return recorded == "true"  # An image's PyTorch need not be built as the release was.
     if cell and cell.torch:
         return pytorch.uses_cxx11_abi(release, cell.os, cell.arch, cell.backend, cell.version)
     if library.machine != "x86_64":
@@ -139,7 +141,7 @@ def _has_its_own_pytorch(model: LoaderModel) -> bool:
     return any(is_pytorch_library(link.name) and link.found for link in model.links)
 
 
-def _unstable_imports(model: LoaderModel) -> list[tuple[Library, list[str]]]:
+def unstable_imports(model: LoaderModel) -> list[tuple[Library, list[str]]]:
     """Return each library that takes C++ symbols from the user's PyTorch, with those symbols."""
     if _has_its_own_pytorch(model):
         return []
