@@ -78,7 +78,7 @@ def test_plan_agrees_with_the_command_line(gpuwheel, write_matrix):
     matrix = write_matrix(TWO_CELL_MATRIX)
     command = gpuwheel("plan", "--json", "-m", matrix)
     result = api.plan(matrix)
-    assert command.codes() == {"gpu-uncovered"}
+    assert command.codes() == {"gpu-uncovered", "lock-missing"}
     assert (result.passed, findings_as_json(result)) == (False, command.findings())
     assert [as_json(cell) for cell in result.cells] == command.json["cells"]
     assert result.cells[1].gpus[1] == api.PlannedGpu(

@@ -89,17 +89,17 @@ def test_fault_is_found(plan, keys, severity, code, says):
         {"cuda": "12.8", "targets": "8.0", "cublaslt": "link"},
         {"cuda": "12.4", "targets": "8.0", "os": "windows", "compiler": "MSVC 19.44"},
         {"rocm": "7.0", "targets": "gfx90a:xnack+;gfx90a:xnack-", "gpus": "MI250X"},
-        {"rocm": "7.11", "targets": "gfx11-generic", "hipblaslt": "link", "toolchain": "pip:rocm"},
+        {"rocm": "7.11", "targets": "gfx11-generic", "hipblaslt": "link", "toolchain": "system"},
     ],
 )
 def test_sound_cell_has_no_finding(plan, keys):
-    assert plan(build(**keys)).findings() == []
+    assert plan(build(**keys)).codes() == {"lock-missing"}
 
 
 def test_operation_can_be_promised_on_some_gpus_only(plan):
     body = build(cuda="12.8", targets="7.5;8.0") + '[ops.grouped]\nrequires = "sm_80"\n'
     assert "sm_75 loads sm_75" in plan(body).message("op-unavailable")
-    assert plan(body + 'except = [{ gpu = "<sm_80" }]').findings() == []
+    assert plan(body + 'except = [{ gpu = "<sm_80" }]').codes() == {"lock-missing"}
 
 
 def test_waived_finding_is_shown_with_its_reason(plan):
@@ -107,7 +107,8 @@ def test_waived_finding_is_shown_with_its_reason(plan):
     result = plan(
         body + '[[waive]]\ncode = "gpu-uncovered"\nmatch = { cuda = 13 }\nreason = "Soon"'
     )
-    assert [(f["cell"], f["severity"], f.get("waived"), f["line"]) for f in result.findings()] == [
+    findings = [each for each in result.findings() if "cell" in each]
+    assert [(f["cell"], f["severity"], f.get("waived"), f["line"]) for f in findings] == [
         ("linux-x86_64-cu128", "error", None, 2),
         ("linux-x86_64-cu130", "note", "Soon", 2),
     ]

@@ -73,6 +73,9 @@ def test_command_honours_every_waiver(gpuwheel, write_matrix, tmp_path, monkeypa
     assert gpuwheel("bundle").status == 0
     Path("results.json").write_text(json.dumps({"results": [release.evidence(CPU).as_json()]}))
 
+    if command == "lock":
+        Path("gpuwheel.lock").write_text("schema = 1\n")
+
     arguments, function, value = SOURCES[command]
     monkeypatch.setattr(f"gpuwheel.{function}", lambda *args, **options: value)
     result = gpuwheel(command, *arguments, "-m", "gpuwheel.toml", "--json")

@@ -123,12 +123,11 @@ def plan(
     Raises:
         InputError: The matrix cannot be read or is invalid, or a pattern matches no cell.
     """
-    from gpuwheel.api.plans import planned_cell_of
-    from gpuwheel.checks.plan import plan_matrix
+    from gpuwheel.api.plans import plan_with_runners, planned_cell_of
     from gpuwheel.matrix.load import load_matrix
 
     loaded = load_matrix(None if matrix is None else Path(matrix))
-    matrix_plan = plan_matrix(loaded, loaded.select(_as_list(only)))
+    matrix_plan = plan_with_runners(loaded, loaded.select(_as_list(only)))
     return PlanResult(
         cells=tuple(planned_cell_of(cell_plan) for cell_plan in matrix_plan.cells),
         findings=tuple(matrix_plan.findings),

@@ -1,11 +1,16 @@
-"""Turn a planned cell into the public `PlannedCell`, which holds only plain values.
+"""Plan a matrix, and turn each cell into the public `PlannedCell`, which holds only plain values.
 
 `plan --json` is made from the same result, so it cannot disagree with it.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from gpuwheel.api.results import PlannedCell, PlannedGpu
 from gpuwheel.checks.coverage import GpuCoverage
-from gpuwheel.checks.plan import CellPlan
+from gpuwheel.checks.plan import CellPlan, MatrixPlan, plan_matrix
+from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.load import Matrix
 
 
 def planned_cell_of(cell_plan: CellPlan) -> PlannedCell:
@@ -35,3 +40,14 @@ def _planned_gpu(coverage: GpuCoverage) -> PlannedGpu:
         image=str(coverage.choice.image) if coverage.choice.image else None,
         driver=str(coverage.minimum_driver) if coverage.minimum_driver else None,
     )
+
+
+def plan_with_runners(matrix: Matrix, cells: Sequence[Cell]) -> MatrixPlan:
+    """Check these cells, and also their CI runners if the matrix has a [ci] table."""
+    plan = plan_matrix(matrix, cells)
+    if not matrix.ci.model_fields_set:
+        return plan
+    # Writing pipelines takes much that a matrix without them need not wait for.
+    from gpuwheel.release.ci.foresight import runner_findings
+
+    return replace(plan, findings=[*plan.findings, *runner_findings(matrix, cells)])

@@ -5,7 +5,7 @@ The rules here hold for every back end. What one vendor's toolkit accepts is in 
 """
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpuwheel import backends
@@ -16,6 +16,8 @@ from gpuwheel.backends.base.targets import chips_of
 from gpuwheel.checks import coverage
 from gpuwheel.checks.coverage import GpuCoverage
 from gpuwheel.checks.cpu_flags import check_cpu_flags
+from gpuwheel.checks.plan_names import check_file_names
+from gpuwheel.checks.plan_toolchains import check_toolchains
 from gpuwheel.checks.torch_pins import check_beside_torch
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
@@ -44,8 +46,10 @@ class MatrixPlan:
 def plan_matrix(matrix: Matrix, cells: Iterable[Cell], *, for_build: bool = False) -> MatrixPlan:
     """Check some or all of a matrix's cells, without compiling or downloading anything.
 
-    With `for_build` the cells are about to be built, which makes one warning an error.
+    With `for_build` the cells are about to be built. That makes one warning an error, and leaves
+    it to the build to report on their toolchains and file names.
     """
+    cells = list(cells)
     cell_plans = []
     findings = list(matrix.findings)
     for cell in cells:
@@ -56,17 +60,23 @@ def plan_matrix(matrix: Matrix, cells: Iterable[Cell], *, for_build: bool = Fals
         cpu_findings = check_cpu_flags(cell, is_building=for_build)
         for finding in [*_check_cell(cell, coverages), *cpu_findings]:
             findings.append(replace(finding, cell=cell.id, where=cell.where))
+    if not for_build:
+        findings += foresee_build(matrix, cells)
     logger.debug(
         "Planned %d of the %d cells of %s", len(cell_plans), len(matrix.cells), matrix.path
     )
     return MatrixPlan(cell_plans, matrix.waive(findings))
 
 
+def foresee_build(matrix: Matrix, cells: Sequence[Cell]) -> list[Finding]:
+    """Return warnings and notes for what `lock`, `build` or `gate` would meet, before waivers."""
+    return [*check_toolchains(matrix, cells), *check_file_names(matrix, cells)]
+
+
 def _check_cell(cell: Cell, coverages: tuple[GpuCoverage, ...]) -> Iterator[Finding]:
     """Apply every rule to one cell: first whether it can be compiled, then where it will run."""
     backend = backends.get(cell.backend)
     yield from _check_toolkit_is_tabled(cell, backend)
-    yield from _check_default_toolchain(cell, backend)
     yield from _check_torch(cell)
     yield from _check_torch_build(cell, backend)
     yield from _check_torch_pins(cell, backend)
@@ -107,13 +117,6 @@ def _check_toolkit_is_tabled(cell: Cell, backend: Backend) -> Iterator[Finding]:
             f"{backend.title} {cell.version} is outside gpuwheel's tables ({oldest} to {newest}), "
             "so only the build will show whether it accepts these targets and this compiler.",
         )
-
-
-def _check_default_toolchain(cell: Cell, backend: Backend) -> Iterator[Finding]:
-    if cell.toolkit and not cell.toolchain:
-        reason = backend.toolkit.why_no_default_toolchain(cell.os, cell.arch, cell.toolkit)
-        if reason:
-            yield Finding("warning", "not-buildable", reason)
 
 
 def _check_torch(cell: Cell) -> Iterator[Finding]:

@@ -59,7 +59,9 @@ def run(args: Namespace, output: Output) -> int:
     output.say(f"Wrote {shown(path)}, with these cells:")
     for cell_id in cell_ids:
         output.say(f"  {cell_id}")
-    findings = [*written.findings, *plan_matrix(matrix, matrix.cells).findings]
+    planned = plan_matrix(matrix, matrix.cells).findings
+    # The first build writes the lock.
+    findings = [*written.findings, *(each for each in planned if each.code != "lock-missing")]
     output.findings(findings, wrap=True)
     output.say("Read it, then run `gpuwheel doctor` and `gpuwheel build`.")
     return output.conclude(findings, matrix=str(path), cells=cell_ids)

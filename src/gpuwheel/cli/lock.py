@@ -1,15 +1,18 @@
 """`gpuwheel lock`: pin every file of every toolchain, or check that the pins are current."""
 
+import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from gpuwheel.cli import options
 from gpuwheel.cli.output import Output, plain, shown
-from gpuwheel.core.errors import InputError
+from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
-from gpuwheel.matrix.load import load_matrix
+from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.load import Matrix, load_matrix
 from gpuwheel.toolchains.cells import lock_toolchains, read_toolchains
+from gpuwheel.toolchains.locking import LockError
 from gpuwheel.toolchains.toolchain import Toolchain
 
 
@@ -38,6 +41,7 @@ def run(args: Namespace, output: Output) -> int:
     cells = matrix.select(args.only)
     if args.check:
         report = read_toolchains(matrix, cells)
+        _require_lock(matrix, cells)
     else:
         report = lock_toolchains(matrix, cells, upgrade=args.upgrade, complete=args.complete)
 
@@ -66,6 +70,13 @@ def run(args: Namespace, output: Output) -> int:
     if any(failure.code == InputError.code for failure in report.failures):
         return InputError.exit_status
     return status
+
+
+def _require_lock(matrix: Matrix, cells: Sequence[Cell]) -> None:
+    """Refuse a lock that does not exist, even if none of the cells has a toolchain to put in it."""
+    if cells and not matrix.lock_path.exists():
+        tip = f"Run `gpuwheel lock -m {shlex.quote(str(matrix.path))}` and commit the lock."
+        raise LockError("there is no lock", tip=tip, where=Location(matrix.lock_path))
 
 
 def _row(title: str, toolchain: Toolchain) -> list[str]:

@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from gpuwheel.api.plans import planned_cell_of
-from gpuwheel.checks.plan import CellPlan, MatrixPlan, plan_matrix
+from gpuwheel.api.plans import plan_with_runners, planned_cell_of
+from gpuwheel.checks.plan import CellPlan, MatrixPlan
 from gpuwheel.cli import options
 from gpuwheel.cli.output import Output
 from gpuwheel.core.text import comma_list, counted
@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace, output: Output) -> int:
     matrix = load_matrix(args.matrix)
-    plan = plan_matrix(matrix, matrix.select(args.only))
+    plan = plan_with_runners(matrix, matrix.select(args.only))
     if output.json:
         waivers = [
             {"code": waiver.code, "match": waiver.match.text, "reason": waiver.reason}

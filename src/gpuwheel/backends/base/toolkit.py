@@ -4,10 +4,15 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.platforms import Arch, Os
 from gpuwheel.core.versions import Version
+
+if TYPE_CHECKING:  # It is slow to import, and `inspect` has no use for it.
+    from packaging.requirements import Requirement
+    from packaging.specifiers import SpecifierSet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +104,16 @@ class ToolkitSetup:
         """Explain, in sentences with a remedy, why conda-forge cannot supply this toolkit."""
         return None
 
+    def why_not_with_libraries(
+        self, version: Version, libraries: Sequence[str], *, on_windows_host: bool
+    ) -> str | None:
+        """Explain, in sentences with a remedy, that this toolkit lacks one of the `libraries`."""
+        return None
+
+    def why_not_with_glibc(self, version: Version, specs: Sequence[str], glibc: str) -> str | None:
+        """Explain, in sentences with a remedy, that one of the packages needs a newer glibc."""
+        return None
+
     def conda_specs(
         self, version: Version, libraries: Sequence[str], *, on_windows_host: bool
     ) -> list[str]:
@@ -162,6 +177,12 @@ class ToolkitSetup:
         """Explain, in sentences with a remedy, why Debian cannot supply this toolkit."""
         return None
 
+    def why_not_from_suite(
+        self, version: Version, suite: str, arch: Arch, packages: Sequence[str]
+    ) -> str | None:
+        """Explain, in sentences with a remedy, that a suite lacks this version or a package."""
+        return None
+
     def debian_packages(self, libraries: Sequence[str], *, with_lt: bool) -> list[str]:
         """List the packages of the toolkit, with the libraries that a matrix names."""
         return []
@@ -184,6 +205,20 @@ class ToolkitSetup:
     """Directories of the vendor's images that belong on PATH."""
     system_variables: tuple[str, ...] = ()
     """The variables by which a user says which of the host's toolkits is meant."""
+
+    def why_not_on_pypi(self, requirements: Sequence["Requirement"]) -> str | None:
+        """Explain, in sentences with a remedy, that only the vendor's index has these wheels."""
+        return None
+
+    def why_not_from_wheels(
+        self, version: Version, requirements: Sequence["Requirement"]
+    ) -> str | None:
+        """Explain, in sentences with a remedy, that these wheels lack this version's compiler."""
+        return None
+
+    def why_not_from_image(self, version: Version, reference: str) -> str | None:
+        """Explain, in sentences with a remedy, that an image's name tells of another toolkit."""
+        return None
 
     def home_in_wheels(self, python: Path) -> Path:
         """Find the toolkit that the vendor's wheels have installed in this Python's environment."""
@@ -231,3 +266,11 @@ class ToolkitSetup:
     def windows_compiler(self, toolset: str) -> str:
         """Name the compiler for a build record, given the MSVC toolset that is used."""
         return toolset
+
+
+def admits_release(specifier: "SpecifierSet", release: Version) -> bool:
+    """Say whether a requirement's bounds admit any patch version of a release, such as 13.0."""
+    named = [clause.version.removesuffix(".*") for clause in specifier]
+    candidates = [f"{release}.0", f"{release}.9999"]
+    candidates += [text for text in named if text.startswith(f"{release}.")]
+    return any(specifier.contains(text, prereleases=True) for text in candidates)

@@ -1,8 +1,10 @@
 """How the CUDA toolkit is obtained, and how a build finds it."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuwheel.backends.base.toolkit import LibrarySigns, ToolkitRelease, ToolkitSetup
 from gpuwheel.backends.cuda import tables, toolkit_wheels
@@ -10,6 +12,9 @@ from gpuwheel.core.package_data import load_table
 from gpuwheel.core.platforms import Arch
 from gpuwheel.core.text import comma_list
 from gpuwheel.core.versions import Version
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _FIRST_MAJOR_ON_CONDA = 12
 _TARGET_DIRECTORIES: dict[Arch, str] = {"x86_64": "x86_64-linux", "aarch64": "sbsa-linux"}
@@ -24,6 +29,11 @@ _LIBRARIES_USED_BY = {
     "solver": ("blas", "jitlink", "sparse"),
     "sparse": ("jitlink",),
 }
+# NVIDIA's images, and those in which PyTorch is built.
+_VERSION_IN_IMAGE = re.compile(
+    r"(nvidia/cuda:|pytorch/\w+-builder:cuda|pytorch/pytorch:.*-cuda)(?P<version>[0-9]+\.[0-9]+)"
+)
+_IMAGE_WITHOUT_NVCC = re.compile(r"(nvidia/cuda|pytorch/pytorch):[^@]*-(runtime|base)\b")
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT")
 
 
@@ -69,6 +79,35 @@ print("nvcc:", first_match(r", V([0-9.]+)", version_text(os.environ.get("CUDACXX
                 f'CUDA {version} cannot be built with `toolchain = "conda"`, since conda-forge has '
                 f"nvcc only from {_FIRST_MAJOR_ON_CONDA}.0 on. Use `image:`."
             )
+        return None
+
+    def why_not_with_libraries(
+        self, version: Version, libraries: Sequence[str], *, on_windows_host: bool
+    ) -> str | None:
+        for name in libraries:
+            library = tables.cuda_libraries()[name]
+            if library.first_release and version.release < library.first_release:
+                return (
+                    f"CUDA {version.release} has no {name}, which came with "
+                    f"{library.first_release}. Use a newer toolkit, or other `libraries`."
+                )
+            if library.is_linux_only and on_windows_host:
+                return (
+                    f"NVIDIA has no {name} for Windows. Give the Windows cells other `libraries` "
+                    "by an [[override]]."
+                )
+        return None
+
+    def why_not_with_glibc(self, version: Version, specs: Sequence[str], glibc: str) -> str | None:
+        if Version(glibc) >= Version("2.28"):
+            return None
+        for name, first in tables.library_table()["needs-glibc-2-28"].items():
+            package = tables.cuda_libraries()[name].conda
+            if package in specs and version.release >= Version(first):
+                return (
+                    f"conda-forge's {package} needs glibc 2.28 from CUDA {first} on, and the "
+                    f'toolchain has {glibc}. Set `platform = "manylinux_2_28"` under [wheel].'
+                )
         return None
 
     def conda_specs(
@@ -172,6 +211,22 @@ print("nvcc:", first_match(r", V([0-9.]+)", version_text(os.environ.get("CUDACXX
             "CUDA cannot be built with a `debian:` toolchain, since Debian proper has no CUDA. "
             "Use `conda`, `pip:` or `image:`."
         )
+
+    def why_not_from_wheels(
+        self, version: Version, requirements: Sequence["Requirement"]
+    ) -> str | None:
+        return toolkit_wheels.why_no_nvcc(version.release, requirements)
+
+    def why_not_from_image(self, version: Version, reference: str) -> str | None:
+        named = _VERSION_IN_IMAGE.search(reference)
+        if named and Version(named["version"]) != version.release:
+            return (
+                f"The image {reference} has CUDA {named['version']}, not {version.release}. "
+                "Change the cell's version or its toolchain."
+            )
+        if _IMAGE_WITHOUT_NVCC.search(reference):
+            return f"The image {reference} has no nvcc. Use the one with `devel` in its tag."
+        return None
 
     def accepted_msvc(self, version: Version) -> range | None:
         release = tables.releases().get(version)

@@ -5,13 +5,17 @@ import re
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from gpuwheel.backends.base.toolkit import LibrarySigns, ToolkitSetup
-from gpuwheel.backends.rocm import images
+from gpuwheel.backends.base.toolkit import LibrarySigns, ToolkitSetup, admits_release
+from gpuwheel.backends.rocm import images, tables
 from gpuwheel.core.package_data import load_table
 from gpuwheel.core.platforms import Arch, Os
 from gpuwheel.core.process import capture
 from gpuwheel.core.versions import Version
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _LLVM = "lib/llvm"
 _HOME_VARIABLES = ("ROCM_PATH", "HIP_PATH", "CMAKE_PREFIX_PATH")
@@ -35,6 +39,10 @@ _DEBIAN_FILES = (
     *("include/roc*", "include/thrust"),
     *("lib/*/libamd*.so*", "lib/*/libhip*", "lib/*/libhsa*", "lib/*/libMIOpen*"),
     *("lib/*/librccl*", "lib/*/libroc*"),
+)
+# AMD's images, and those in which PyTorch is built.
+_VERSION_IN_IMAGE = re.compile(
+    r"(rocm/dev-[\w.-]+:|(pytorch/\w+-builder|rocm/pytorch):rocm)(?P<version>[0-9]+\.[0-9]+)"
 )
 _CLANG_PLACES = ("bin/amd{}", "llvm/bin/{}", "llvm/bin/amd{}", "lib/llvm/bin/{}")
 
@@ -107,6 +115,29 @@ print("hip:", hip or version_text("hipconfig").strip())
             "conda-forge's HIP. Use `debian:` or `image:`, or on Windows `system`."
         )
 
+    def why_not_from_suite(
+        self, version: Version, suite: str, arch: Arch, packages: Sequence[str]
+    ) -> str | None:
+        suites = tables.release_table()["debian-suites"]
+        row = suites.get(suite)
+        if row is None:
+            return None
+        if row.get("rocm") != str(version.release):
+            others = [name for name in suites if suites[name].get("rocm") == str(version.release)]
+            remedy = f"`debian:{others[-1]}`" if others else "an `image:`"
+            has = f"ROCm {row['rocm']}, not {version.release}" if "rocm" in row else "no ROCm"
+            return f"Debian {suite} has {has}, as far as gpuwheel knows. Use {remedy}."
+        lacking = [*row.get("lacks", ()), *row.get(f"lacks-on-{arch}", ())]
+        for package in packages:
+            if package in lacking:
+                is_lt = package == "libhipblaslt-dev" and "libhipblas-dev" not in lacking
+                remedy = 'Set `hipblaslt = "off"`' if is_lt else "Name other `libraries`"
+                return (
+                    f"Debian {suite} has no {package} for {arch}, as far as gpuwheel knows. "
+                    f"{remedy}, or use another toolchain."
+                )
+        return None
+
     def debian_packages(self, libraries: Sequence[str], *, with_lt: bool) -> list[str]:
         packages = ["hipcc"]
         for name in libraries:
@@ -143,6 +174,36 @@ print("hip:", hip or version_text("hipconfig").strip())
     def records_debian_package(self, name: str) -> bool:
         """Record each library's own version, since Debian mixes releases of ROCm."""
         return bool(re.fullmatch(r"hipcc|lib(amdhip64|hip[a-z]+|roc[a-z]+)-dev", name))
+
+    def why_not_on_pypi(self, requirements: Sequence["Requirement"]) -> str | None:
+        for requirement in requirements:
+            if re.fullmatch(r"rocm([-_]sdk[-_].*)?", requirement.name.lower()):
+                return (
+                    f"PyPI does not have AMD's {requirement.name}. "
+                    "Name AMD's index with `index` under [project]."
+                )
+        return None
+
+    def why_not_from_wheels(
+        self, version: Version, requirements: Sequence["Requirement"]
+    ) -> str | None:
+        for requirement in requirements:
+            is_the_sdk = requirement.name.lower() == "rocm"
+            if is_the_sdk and not admits_release(requirement.specifier, version.release):
+                return (
+                    f"The toolchain's {requirement} rules out ROCm {version.release}. "
+                    "Change the cell's version or its toolchain."
+                )
+        return None
+
+    def why_not_from_image(self, version: Version, reference: str) -> str | None:
+        named = _VERSION_IN_IMAGE.search(reference)
+        if named and Version(named["version"]) != version.release:
+            return (
+                f"The image {reference} has ROCm {named['version']}, not {version.release}. "
+                "Change the cell's version or its toolchain."
+            )
+        return None
 
     def home_in_wheels(self, python: Path) -> Path:
         # AMD's own program must be asked where there is one: it unpacks the headers on first use.

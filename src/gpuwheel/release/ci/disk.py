@@ -24,7 +24,7 @@ def disk_needed(matrix: Matrix, cell: Cell) -> int:
     choice = toolchain_of(cell)
     gigabytes: float = table["tools"] + table["build"]
     if cell.keys["torch"] == "image":
-        return round((gigabytes + table["pytorch-images"].get(cell.backend, 0)) * GIGABYTE)
+        return int((gigabytes + table["pytorch-images"].get(cell.backend, 0)) * GIGABYTE)
 
     gigabytes += table["compilers"].get(cell.backend, {}).get(choice.kind, 0)
     sizes = table["libraries"].get(cell.backend, {})
@@ -39,7 +39,7 @@ def disk_needed(matrix: Matrix, cell: Cell) -> int:
     traits = choice.provider.traits
     if traits.pinned and not traits.has_own_system:
         gigabytes += sum(sizes.get(name, 0) for name in sorted(libraries))
-    return round(gigabytes * GIGABYTE)
+    return int(gigabytes * GIGABYTE)
 
 
 def _builds_with_pytorch(matrix: Matrix, cell: Cell) -> bool:

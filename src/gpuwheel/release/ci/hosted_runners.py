@@ -22,6 +22,8 @@ class HostedRunner:
     """Its system and processor, as in "linux-x86_64"."""
     has_engine: bool
     """Whether a job can start Linux containers there."""
+    msvc: tuple[int, ...]
+    """The _MSC_VER of each of its toolsets. It is empty where they are not known."""
     free_disk: int
     """The bytes that a job can count on."""
     free_disk_after_cleaning: int
@@ -48,6 +50,7 @@ def _runner_of(row: dict[str, Any], title: str) -> HostedRunner:
         title=title,
         platform=row["platform"],
         has_engine=row.get("engine", False),
+        msvc=tuple(row.get("msvc", ())),
         free_disk=row["disk"] * GIGABYTE,
         free_disk_after_cleaning=row.get("disk-after-cleaning", row["disk"]) * GIGABYTE,
     )

@@ -16,6 +16,7 @@ from gpuwheel.toolchains.model import (
     WINDOWS_PLATFORM,
     ImageSkeleton,
     SectionRequest,
+    ToolchainRequest,
     ToolchainTraits,
     ToolchainTree,
 )
@@ -81,6 +82,21 @@ class ToolchainProvider(ABC):
         """Explain, in sentences with a remedy, why no host could build the cell with this provider.
 
         This must look at nothing but the cell, so that the answer is the same on every machine.
+        """
+        return None
+
+    def why_locking_would_fail(self, cell: Cell, request: ToolchainRequest) -> str | None:
+        """Explain, in sentences with a remedy, what the provider's archive is known to lack.
+
+        An archive changes, so this only makes `plan` warn of a cell that is not locked yet. Locking
+        still asks the archive itself. This must look at nothing but its arguments.
+        """
+        return None
+
+    def why_building_would_fail(self, cell: Cell, request: ToolchainRequest) -> str | None:
+        """Explain, in sentences with a remedy, why the toolchain will not suit the cell.
+
+        This too only makes `plan` warn. The build still asks the compilers themselves.
         """
         return None
 

@@ -9,12 +9,19 @@ from pathlib import Path
 from gpuwheel import backends
 from gpuwheel.backends.base.toolkit import ToolkitSetup
 from gpuwheel.matrix.cell import Cell
-from gpuwheel.toolchains.model import LINUX_PLATFORMS, ToolchainTraits, ToolchainTree
+from gpuwheel.toolchains.model import (
+    LINUX_PLATFORMS,
+    ToolchainRequest,
+    ToolchainTraits,
+    ToolchainTree,
+)
 from gpuwheel.toolchains.providers.base import CompilerOrder, CompilerPackages, ToolchainProvider
 from gpuwheel.toolchains.trampolines import write_trampoline
 
 # An extension shares PyTorch's C++ runtime, which is the user's. A newer gcc needs a newer one.
 _GCC_FOR_TORCH = 11
+# The major versions that conda-forge has. Its older gcc lacks the packages `gcc` and `gxx`.
+_KNOWN_MAJORS = {"gcc": range(8, 17), "clang": range(9, 23)}
 # In a cross build, these packages would compile for the host.
 _COMPILERS_FOR_THE_HOST = re.compile(
     r"rust|go(-(no)?cgo)?|gfortran|flang|bazel|compilers|\w+-compiler"
@@ -23,6 +30,18 @@ _COMPILERS_FOR_THE_HOST = re.compile(
 
 class CondaHostCompilers(ToolchainProvider):
     """The base of providers whose gcc or clang is conda-forge's, wherever the toolkit is from."""
+
+    def why_locking_would_fail(self, cell: Cell, request: ToolchainRequest) -> str | None:
+        compiler = cell.compiler
+        if request.on_windows_host or not (compiler and compiler.version):
+            return None
+        majors = _KNOWN_MAJORS.get(compiler.family)
+        if not majors or compiler.version.major in majors:
+            return None
+        return (
+            f"conda-forge has no {compiler}, as far as gpuwheel knows. Name a `compiler` from "
+            f"{compiler.family} {majors[0]} to {majors[-1]}."
+        )
 
     def host_compiler_specs(self, order: CompilerOrder) -> list[str]:
         """Ask for the compiler that the cell names, or else the newest that its toolkit accepts."""
@@ -102,6 +121,18 @@ class CondaProvider(CondaHostCompilers):
 
     def why_cannot_serve(self, cell: Cell) -> str | None:
         return backends.get(cell.backend).toolkit.why_not_from_conda(cell.toolkit)
+
+    def why_locking_would_fail(self, cell: Cell, request: ToolchainRequest) -> str | None:
+        problem = super().why_locking_would_fail(cell, request)
+        if problem or not cell.toolkit:
+            return problem
+        toolkit = backends.get(cell.backend).toolkit
+        problem = toolkit.why_not_with_libraries(
+            cell.toolkit, cell.build_libraries, on_windows_host=request.on_windows_host
+        )
+        if problem or request.on_windows_host:
+            return problem
+        return toolkit.why_not_with_glibc(cell.toolkit, request.specs, request.host_glibc)
 
     def why_cannot_cross_build(self, cell: Cell, libraries: Sequence[str]) -> str | None:
         packages = [re.split(r"[^\w.-]", spec)[0] for spec in cell.settings.conda]

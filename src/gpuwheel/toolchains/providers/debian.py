@@ -3,9 +3,16 @@
 from pathlib import Path
 
 from gpuwheel import backends
+from gpuwheel.core.text import comma_list
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.toolchains import debian
-from gpuwheel.toolchains.model import TOOLCHAIN_PATH, ImageSkeleton, ToolchainTraits, ToolchainTree
+from gpuwheel.toolchains.model import (
+    TOOLCHAIN_PATH,
+    ImageSkeleton,
+    ToolchainRequest,
+    ToolchainTraits,
+    ToolchainTree,
+)
 from gpuwheel.toolchains.providers.base import (
     CompilerOrder,
     CompilerPackages,
@@ -13,6 +20,14 @@ from gpuwheel.toolchains.providers.base import (
 )
 
 _BASE_PACKAGES = ("bash", "coreutils", "dash", "g++", "perl")
+_SUITES = ("bullseye", "bookworm", "trixie", "forky", "sid", "experimental")
+_SUITES_BY_ALIAS = {
+    "oldoldstable": "bullseye",
+    "oldstable": "bookworm",
+    "stable": "trixie",
+    "testing": "forky",
+    "unstable": "sid",
+}
 
 
 class DebianProvider(ToolchainProvider):
@@ -24,6 +39,20 @@ class DebianProvider(ToolchainProvider):
 
     def why_cannot_serve(self, cell: Cell) -> str | None:
         return backends.get(cell.backend).toolkit.why_not_from_debian()
+
+    def why_locking_would_fail(self, cell: Cell, request: ToolchainRequest) -> str | None:
+        (wanted,) = request.sections
+        assert isinstance(wanted, debian.DebianPackages)
+        suite = _SUITES_BY_ALIAS.get(wanted.suite, wanted.suite)
+        if suite not in _SUITES:
+            return (
+                f"Debian has no suite {suite}, as far as gpuwheel knows. "
+                f"Use one of: {comma_list(_SUITES)}."
+            )
+        if not cell.toolkit:
+            return None
+        toolkit = backends.get(cell.backend).toolkit
+        return toolkit.why_not_from_suite(cell.toolkit, suite, cell.arch, wanted.names)
 
     def packages(self, order: CompilerOrder) -> CompilerPackages:
         toolkit = order.toolkit.debian_packages(order.libraries, with_lt=order.cell.lt != "off")

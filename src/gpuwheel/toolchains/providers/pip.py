@@ -3,8 +3,12 @@
 import os
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
+from gpuwheel import backends
+from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.values import parse_requirement
-from gpuwheel.toolchains.model import ToolchainTraits, ToolchainTree
+from gpuwheel.toolchains.model import ToolchainRequest, ToolchainTraits, ToolchainTree
 from gpuwheel.toolchains.providers.base import CompilerOrder, CompilerPackages
 from gpuwheel.toolchains.providers.conda import CondaHostCompilers
 
@@ -14,6 +18,18 @@ class PipProvider(CondaHostCompilers):
 
     name = "pip"
     traits = ToolchainTraits(lendable=True)
+
+    def why_locking_would_fail(self, cell: Cell, request: ToolchainRequest) -> str | None:
+        problem = super().why_locking_would_fail(cell, request)
+        if problem or request.indexes:
+            return problem
+        return backends.get(cell.backend).toolkit.why_not_on_pypi(_named_wheels(cell))
+
+    def why_building_would_fail(self, cell: Cell, request: ToolchainRequest) -> str | None:
+        wheels = _named_wheels(cell)
+        if not (cell.toolkit and wheels):
+            return None
+        return backends.get(cell.backend).toolkit.why_not_from_wheels(cell.toolkit, wheels)
 
     def packages(self, order: CompilerOrder) -> CompilerPackages:
         return CompilerPackages(
@@ -42,6 +58,11 @@ class PipProvider(CondaHostCompilers):
 
     def windows_toolkit_home(self, tree: ToolchainTree) -> Path:
         return tree.toolkit.home_in_wheels(tree.python)
+
+
+def _named_wheels(cell: Cell) -> list[Requirement]:
+    """Return the requirements that follow the colon in the cell's `toolchain`."""
+    return [parse_requirement(text) for text in (cell.toolchain or "").partition(":")[2].split()]
 
 
 PROVIDER = PipProvider()
