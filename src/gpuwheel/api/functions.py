@@ -123,14 +123,17 @@ def plan(
     Raises:
         InputError: The matrix cannot be read or is invalid, or a pattern matches no cell.
     """
-    from gpuwheel.api.plans import plan_with_runners, planned_cell_of
+    from gpuwheel.api.plans import plan_with_runners, planned_cell_of, planned_external_of
+    from gpuwheel.checks.external.plan import plan_externals
     from gpuwheel.matrix.load import load_matrix
 
     loaded = load_matrix(None if matrix is None else Path(matrix))
-    matrix_plan = plan_with_runners(loaded, loaded.select(_as_list(only)))
+    cells, externals = loaded.select_with_externals(_as_list(only))
+    matrix_plan = plan_with_runners(loaded, cells)
     return PlanResult(
         cells=tuple(planned_cell_of(cell_plan) for cell_plan in matrix_plan.cells),
-        findings=tuple(matrix_plan.findings),
+        findings=(*matrix_plan.findings, *plan_externals(loaded, externals)),
+        externals=tuple(planned_external_of(external) for external in externals),
     )
 
 

@@ -6,10 +6,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuwheel.api.results import PlannedCell, PlannedGpu
+from gpuwheel.api.results import PlannedCell, PlannedExternal, PlannedGpu
 from gpuwheel.checks.coverage import GpuCoverage
 from gpuwheel.checks.plan import CellPlan, MatrixPlan, plan_matrix
 from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.externals import External
 from gpuwheel.matrix.load import Matrix
 
 
@@ -30,6 +31,13 @@ def planned_cell_of(cell_plan: CellPlan) -> PlannedCell:
         ops=tuple(op.name for op in cell.ops),
         gpus=tuple(_planned_gpu(coverage) for coverage in cell_plan.coverages),
     )
+
+
+def planned_external_of(external: External) -> PlannedExternal:
+    """Describe an external, and the wheels that are expected of it."""
+    fields = external.summary()
+    fields.update(files=external.settings.files, tags=external.settings.tags)
+    return PlannedExternal(**fields)
 
 
 def _planned_gpu(coverage: GpuCoverage) -> PlannedGpu:

@@ -3,8 +3,10 @@
 from argparse import ArgumentParser, Namespace
 
 from gpuwheel.api.plans import plan_with_runners, planned_cell_of
+from gpuwheel.checks.external.plan import plan_externals
 from gpuwheel.checks.plan import CellPlan, MatrixPlan
 from gpuwheel.cli import options
+from gpuwheel.cli.externals import show_planned
 from gpuwheel.cli.output import Output
 from gpuwheel.core.text import comma_list, counted
 from gpuwheel.matrix.load import Matrix, load_matrix
@@ -18,20 +20,29 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace, output: Output) -> int:
     matrix = load_matrix(args.matrix)
-    plan = plan_with_runners(matrix, matrix.select(args.only))
+    cells, externals = matrix.select_with_externals(args.only)
+    plan = plan_with_runners(matrix, cells)
+    findings = plan.findings + plan_externals(matrix, externals)
     if output.json:
         waivers = [
             {"code": waiver.code, "match": waiver.match.text, "reason": waiver.reason}
             for waiver in matrix.waivers
         ]
-        return output.finish(plan.findings, cells=_cells_as_json(plan), waivers=waivers)
+        return output.finish(
+            findings,
+            cells=_cells_as_json(plan),
+            waivers=waivers,
+            externals=[external.summary() for external in externals],
+        )
     _show(output, matrix, plan)
-    return output.finish(plan.findings)
+    show_planned(output, externals)
+    return output.finish(findings)
 
 
 def _show(output: Output, matrix: Matrix, plan: MatrixPlan) -> None:
     rows = [row for cell_plan in plan.cells for row in _rows_of(cell_plan)]
-    output.table(["Cell", "Runs", "Driver", "Promised GPUs"], rows)
+    if rows:
+        output.table(["Cell", "Runs", "Driver", "Promised GPUs"], rows)
     output.say(f"\n{counted(len(plan.cells), 'cell')}")
     for waiver in matrix.waivers:
         output.say(f"{waiver.code} is waived for {waiver.match.text}: {waiver.reason}")

@@ -22,7 +22,7 @@ from gpuwheel.matrix.schema import BundleTable, PrebuiltTable, WheelTable
 from gpuwheel.project.repository import host_conversions
 from gpuwheel.project.settings import SETTINGS_LEFT_OUT_WHILE_EMPTY, build_settings
 from gpuwheel.project.snapshot import Snapshot
-from gpuwheel.wheelhouse.outputs import find_outputs
+from gpuwheel.wheelhouse.outputs import admitted_copies, find_outputs
 from gpuwheel.wheelhouse.records import Provenance
 
 LOCKED_TOOLCHAIN = "the locked toolchain"
@@ -88,7 +88,8 @@ def read_source(
         git = {"commit": history["commit"], "tags": _short_digest(history["tags"])}
     elif matrix.resolve().is_relative_to(project):
         files.pop(matrix.resolve().relative_to(project).as_posix(), None)
-    return SourceFiles(files, git).without(find_outputs(snapshot.folder, files, wheelhouse))
+    outputs = find_outputs(snapshot.folder, files, wheelhouse)
+    return SourceFiles(files, git).without(outputs | admitted_copies(project, files, wheelhouse))
 
 
 def wheel_provenance(cell: Cell, source: SourceFiles, toolchain: str | None) -> Provenance:
