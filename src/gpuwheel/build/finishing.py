@@ -13,7 +13,6 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.reproducible import normalize_tar_entry, source_date_epoch
 from gpuwheel.core.wheel_names import WheelName
 from gpuwheel.matrix.cell import Cell
-from gpuwheel.toolchains.locked_torch import locked_torch
 from gpuwheel.wheelhouse import packing
 
 _PYTHON_EXTENSION = re.compile(r"\.(cpython-[^.]+|abi3)\.so$|\.pyd$")
@@ -29,8 +28,8 @@ def finish_wheel(workspace: Workspace, cell: Cell) -> Path:
     tree = workspace.directory / "tree"
     packing.unpack(repaired, tree)
 
-    torch = locked_torch(toolchain.locked)
-    needs = needs_of(tree, cell, torch.version if torch else None)
+    torch = workspace.toolchain_facts.get("torch")
+    needs = needs_of(tree, cell, torch)
 
     library_directories = list(needs.library_directories)
     if toolchain.request.has_torch:
@@ -40,7 +39,7 @@ def finish_wheel(workspace: Workspace, cell: Cell) -> Path:
 
     file_name = _retag(tree, repaired.name, cell, is_windows_cross=toolchain.request.windows_cross)
     file_name = packing.relabel(
-        tree, file_name, cell.settings.label, needs.requirements, needs.floors
+        tree, file_name, cell.wheel_label(torch), needs.requirements, needs.floors
     )
 
     body = _make_staging_directory(workspace) / file_name

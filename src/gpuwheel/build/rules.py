@@ -49,7 +49,7 @@ def check_projects(matrix: Matrix, cells: Iterable[Cell]) -> Iterator[Finding]:
 
 def _builds_with_pytorch(cell: Cell, declared_requirements: Iterable[Requirement]) -> bool:
     added_requirements = [Requirement(text) for text in cell.settings.build_requires]
-    return bool(cell.torch) or names_torch([*declared_requirements, *added_requirements])
+    return bool(cell.torch_choice) or names_torch([*declared_requirements, *added_requirements])
 
 
 def _check_pytorch_can_spell_targets(cell: Cell) -> Iterator[Finding]:

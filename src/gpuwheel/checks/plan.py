@@ -19,6 +19,7 @@ from gpuwheel.checks.cpu_flags import check_cpu_flags
 from gpuwheel.checks.plan_names import check_file_names
 from gpuwheel.checks.plan_toolchains import check_toolchains
 from gpuwheel.checks.torch_pins import check_beside_torch
+from gpuwheel.checks.torch_versions import check_planned_versions
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
 from gpuwheel.matrix.cell import Cell
@@ -80,6 +81,7 @@ def _check_cell(cell: Cell, coverages: tuple[GpuCoverage, ...]) -> Iterator[Find
     yield from _check_torch(cell)
     yield from _check_torch_build(cell, backend)
     yield from _check_torch_pins(cell, backend)
+    yield from check_planned_versions(cell)
     yield from _check_targets(cell, backend)
     yield from _check_compiler(cell, backend)
     yield from _check_glibc(cell, backend)

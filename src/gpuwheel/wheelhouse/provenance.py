@@ -141,7 +141,7 @@ def _cell_settings(cell: Cell) -> dict[str, object]:
         "targets": [str(target) for target in cell.targets],
         cell.backend: [str(cell.toolkit), cell.lt],
         "python": cell.python,
-        "torch": str(cell.torch),
+        "torch": cell.torch_setting,
         "compiler": str(cell.compiler),
         "toolchain": cell.keys["toolchain"],
         "axes": dict(cell.axes),
