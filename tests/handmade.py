@@ -9,11 +9,14 @@ What is made here passes the real audit and the real gate, in milliseconds:
 The libraries have what gpuwheel reads and nothing else, so they cannot be loaded.
 """
 
+import base64
 import gzip
+import hashlib
 import io
 import struct
 import tarfile
 import tempfile
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -224,6 +227,54 @@ def write_wheel(directory, files, stamp, *, name="demo", version="1.0", arch="x8
         body = Path(scratch, wheel.name)
         packing.pack_body(tree, body)
         packing.seal(body, stamp.text(), wheel)
+    return wheel
+
+
+def mach_o(processor="arm64", *, macos=(11, 0), needed=("/usr/lib/libSystem.B.dylib",), kind=8):
+    """Return the headers of a macOS binary. `kind` is 8 for an extension, and 2 for a program."""
+    commands = [struct.pack("<IIIBBH8x", 0x32, 24, 1, 0, macos[1], macos[0])]
+    for name in needed:
+        text = name.encode() + bytes(8 - len(name) % 8)
+        commands.append(struct.pack("<III12x", 0xC, 24 + len(text), 24) + text)
+    number = {"x86_64": 0x0100_0007, "arm64": 0x0100_000C}[processor]
+    body = b"".join(commands)
+    return struct.pack("<II4xIII8x", 0xFEED_FACF, number, kind, len(commands), len(body)) + body
+
+
+def universal(*slices):
+    """Join macOS binaries into one universal file."""
+    header = struct.pack(">II", 0xCAFE_BABE, len(slices))
+    offset = len(header) + 20 * len(slices)
+    for binary in slices:
+        header += binary[4:8][::-1] + struct.pack(">4xII4x", offset, len(binary))
+        offset += len(binary)
+    return header + b"".join(slices)
+
+
+def foreign_wheel(directory, name, files, *, metadata="", after_record=None):
+    """Write a wheel with no stamp, such as "demo-1.0-py3-none-any", and return its path.
+
+    `after_record` changes files once RECORD has been written, and None there removes one.
+    """
+    project, version, tag = name.split("-", 2)
+    dist_info = f"{project}-{version}.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n{metadata}"
+    files = files | {
+        f"{dist_info}/METADATA": metadata.encode(),
+        f"{dist_info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n".encode(),
+    }
+    record = f"{dist_info}/RECORD,,\n"
+    for path, content in files.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+        record += f"{path},sha256={digest},{len(content)}\n"
+    files |= {f"{dist_info}/RECORD": record.encode(), **(after_record or {})}
+
+    wheel = Path(directory, f"{name}.whl")
+    wheel.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for path, content in files.items():
+            if content is not None:
+                archive.writestr(zipfile.ZipInfo(path), content)
     return wheel
 
 
