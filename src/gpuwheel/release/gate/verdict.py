@@ -189,6 +189,9 @@ class Verdict:
         if refusals:
             return f"Not fit for release: the gate refuses {' and '.join(refusals)}."
         if has_errors(self.release_findings):
+            codes = {each.code for each in self.release_findings if each.severity == "error"}
+            if codes == {"size-limit"}:
+                return "Not fit for release: it exceeds a limit of a place where it is published."
             return "Not fit for release: the gate refuses an sdist."
 
         sentences = []
