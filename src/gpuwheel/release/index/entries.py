@@ -3,13 +3,14 @@
 import hashlib
 import logging
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import assert_never
 
 from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.files import sha256_of
@@ -26,6 +27,7 @@ from gpuwheel.release.index.catalogue import (
     compatibility_of,
 )
 from gpuwheel.wheelhouse.directories import Artifact
+from gpuwheel.wheelhouse.evidence_records import Evidence
 from gpuwheel.wheelhouse.records import ArtifactKind
 
 logger = logging.getLogger(__name__)
@@ -71,7 +73,7 @@ def shipped_wheels(verdict: Verdict, matrix: Matrix | None) -> list[ShippedWheel
                 subject=artifact.path.parent.name,
                 directory=_directory_for(artifact, cell),
                 family=_family_of(cell, verdict, matrix),
-                torch_versions=_torch_versions(artifact),
+                torch_versions=_torch_versions(artifact, cell_verdict.state.current_runs),
             )
         wheels[artifact.path].cells.append(cell)
     for wheel in verdict.external_wheels:
@@ -88,7 +90,7 @@ def shipped_wheels(verdict: Verdict, matrix: Matrix | None) -> list[ShippedWheel
 
 def describe(wheel: ShippedWheel, file: Path) -> tuple[PublishedFile, bytes]:
     """Read a copy of a wheel, and return its entry in the catalogue and its METADATA."""
-    metadata = _read_metadata(file)
+    metadata = read_metadata(file)
     fields, _unparsed = parse_email(metadata)
     project = canonicalize_name(fields["name"])
     family = canonicalize_name(wheel.family)
@@ -144,12 +146,21 @@ def _family_of(cell: Cell, verdict: Verdict, matrix: Matrix | None) -> str:
     return ""
 
 
-def _torch_versions(artifact: Artifact) -> list[str]:
+def _torch_versions(artifact: Artifact, runs: Sequence[Evidence]) -> list[str]:
     record = artifact.record
     versions = [record.toolchain.get("torch")]
     if record.load:
         versions.append(record.load.requirements.get("torch"))
-    return [version for version in versions if version]
+    versions += sorted(run.torch or "" for run in runs if run.status == "passed")
+    return [version for version in versions if version and _is_version(version)]
+
+
+def _is_version(text: str) -> bool:
+    try:
+        Version(text)
+    except InvalidVersion:
+        return False
+    return True
 
 
 def _torch_builds(wheel: ShippedWheel, requirements: list[str]) -> list[TorchBuild]:
@@ -164,7 +175,8 @@ def _torch_builds(wheel: ShippedWheel, requirements: list[str]) -> list[TorchBui
     return builds
 
 
-def _read_metadata(wheel: Path) -> bytes:
+def read_metadata(wheel: Path) -> bytes:
+    """Return a wheel's METADATA, which PEP 658 puts beside it."""
     with zipfile.ZipFile(wheel) as archive:
         for name in archive.namelist():
             # Any METADATA further down belongs to a package that the wheel has vendored.

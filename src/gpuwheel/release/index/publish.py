@@ -146,9 +146,7 @@ def _prepare_uploads(
     uploads = []
     notes = []
     for wheel in wheels:
-        # All that follows reads this copy, so a file that is swapped meanwhile is not published.
-        path = scratch / wheel.subject / wheel.path.name
-        copy_verified(wheel.path, path, wheel.sha256)
+        path = _verified_copy(wheel, options, scratch)
         entry, metadata = describe(wheel, path)
         entry = entry.model_copy(update={"base_url": base_url})
         uploads.append(_Upload(path, wheel.subject, entry, metadata))
@@ -161,8 +159,25 @@ def _prepare_uploads(
             notes.append(Finding("note", "variant-skipped", message, wheel.subject))
             continue
         if not _keeps_its_variant(entry, variant, published):
-            uploads.append(_variant_upload(wheel, path, variant, base_url))
+            directory = scratch / wheel.subject
+            directory.mkdir(exist_ok=True)
+            repacked = variants.repack(path, variant, directory)
+            uploads.append(_variant_upload(wheel, repacked, variant, base_url))
     return uploads, notes + _mirror_notes(uploads, options.table)
+
+
+def _verified_copy(wheel: ShippedWheel, options: IndexOptions, scratch: Path) -> Path:
+    """Return a copy for all later steps to read, so that a swap of the original publishes nothing.
+
+    One that lies ready for upload serves, since a release may be too large to hold twice.
+    """
+    if options.files_directory:
+        ready = options.files_directory / wheel.path.name
+        if ready.is_file() and sha256_of(ready) == wheel.sha256:
+            return ready
+    copy = scratch / wheel.subject / wheel.path.name
+    copy_verified(wheel.path, copy, wheel.sha256)
+    return copy
 
 
 def _toolkits_by_backend(wheels: Sequence[ShippedWheel]) -> dict[str, set[str]]:
@@ -198,10 +213,9 @@ def _keeps_its_variant(
 
 
 def _variant_upload(
-    wheel: ShippedWheel, path: Path, variant: variants.WheelVariant, base_url: str
+    wheel: ShippedWheel, repacked: Path, variant: variants.WheelVariant, base_url: str
 ) -> _Upload:
-    logger.debug("repacking %s as the variant %s", path.name, variant.label)
-    repacked = variants.repack(path, variant, path.parent)
+    logger.debug("repacked %s as the variant %s", wheel.path.name, variant.label)
     entry, metadata = describe(wheel, repacked)
     changes = {
         "folder": variants.DIRECTORY,

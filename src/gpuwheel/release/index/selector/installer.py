@@ -36,6 +36,11 @@ class InstalledTorch:
             return "nightly"
         if re.match(r"[0-9.]+(a|b|rc)", self.version):
             return "image"
+        return self.minor_release
+
+    @property
+    def minor_release(self) -> str:
+        """The release that it is, or that it leads up to, as in "2.9"."""
         return ".".join(self.version.partition("+")[0].split(".")[:2])
 
 

@@ -30,6 +30,11 @@ def pick(release: SelectorRelease, forced: UserChoices) -> Pick:
     machine = without_gpus(release)
     options = choice.for_python(choice.for_platform(release.options, machine), machine)
     wanted, torch = _users_torch(forced) if any(each.torch for each in options) else ("", None)
+    torches = [option.torch for option in options if option.torch]
+    has_own_wheel = any(each.release == wanted for each in torches)
+    if torch and not has_own_wheel and any(each.and_later for each in torches):
+        # A wheel for the stable ABI also serves a nightly of a later release.
+        wanted = torch.minor_release
     machine = replace(machine, torch=wanted)
     try:
         fitting = _fitting(options, machine, release, forced)
