@@ -19,7 +19,7 @@ _PYTHON_EXTENSION = re.compile(r"\.(cpython-[^.]+|abi3)\.so$|\.pyd$")
 
 
 def finish_wheel(workspace: Workspace, cell: Cell) -> Path:
-    """Give the repaired wheel its RPATHs, tags, label and requirements, and pack it again.
+    """Give the repaired wheel its RPATHs, tags, name, label and requirements, and pack it.
 
     This returns the wheel's body, which lacks only the stamp, in a directory of its own.
     """
@@ -38,6 +38,8 @@ def finish_wheel(workspace: Workspace, cell: Cell) -> Path:
     set_rpaths(tree, find_linked_binaries(tree), library_directories, patchelf)
 
     file_name = _retag(tree, repaired.name, cell, is_windows_cross=toolchain.request.windows_cross)
+    if cell.settings.name:
+        file_name = packing.rename(tree, file_name, cell.settings.name)
     file_name = packing.relabel(
         tree, file_name, cell.wheel_label(torch), needs.requirements, needs.floors
     )

@@ -102,7 +102,7 @@ def _check_compatible(cell_id: str, name: WheelName, first: WheelName) -> None:
     if replace(name, platform=first.platform) != first:
         raise BundleConflictError(
             f"{cell_id} gave {name}, which does not go with {first}",
-            tip="Every cell needs the same version, label and Python.",
+            tip="Every cell needs the same name, version, label and Python.",
         )
 
 

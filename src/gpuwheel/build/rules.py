@@ -9,11 +9,13 @@ from gpuwheel.backends.base.targets import UnspellableError
 from gpuwheel.backends.dialects import Dialects
 from gpuwheel.build.compile_cache.stores import ObjectStore
 from gpuwheel.build.results import CellResult
+from gpuwheel.checks.old_name import check_old_name
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import first_few
 from gpuwheel.core.wheel_names import WheelName
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
+from gpuwheel.project.declared_wheel import read_declared_wheel
 from gpuwheel.project.history import empty_submodules
 from gpuwheel.project.metadata import read_metadata
 from gpuwheel.toolchains.free_threading import check_locked_wheels
@@ -29,7 +31,7 @@ def check_lock(lock: Lock, requests: Mapping[str, ToolchainRequest]) -> Iterator
 
 
 def check_projects(matrix: Matrix, cells: Iterable[Cell]) -> Iterator[Finding]:
-    """Check each cell against its project's files, which `plan` does not read."""
+    """Check each cell against its project's files and its repository."""
     # Asking git is slow, and most cells share one project.
     empty_submodules_of = functools.cache(empty_submodules)
     for cell in cells:
@@ -78,6 +80,15 @@ def check_wheel_names(results: Iterable[CellResult]) -> Iterator[Finding]:
             python = f"3.{abi.removeprefix('cp3')}"
             message = f"The wheel installs only on Python {python}. List more under `python`."
             yield Finding("note", "python-tied", message, cell.id)
+
+
+def check_renamed_wheels(matrix: Matrix, results: Iterable[CellResult]) -> Iterator[Finding]:
+    """Warn of code that needs the old name. That may be why a wheel has failed its load."""
+    for result in results:
+        wheel = result.wheel or result.rejected
+        if result.cell.settings.name and wheel and wheel.suffix == ".whl":
+            declared = read_declared_wheel(matrix.project_dir(result.cell))
+            yield from check_old_name(wheel, result.cell.id, declared.name)
 
 
 def check_anything_was_buildable(results: Sequence[CellResult]) -> Iterator[Finding]:

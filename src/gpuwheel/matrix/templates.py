@@ -26,6 +26,7 @@ _TEMPLATED_TABLES = ("cmake", "env", "defines", "smoke_env")
 _REQUIREMENT_LISTS = ("build_requires", "smoke_requires", "requires")
 _TEMPLATED_LISTS = (*_REQUIREMENT_LISTS, "conda", "index", "smoke_args")
 
+_DISTRIBUTION_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 _JINJA_TAG = re.compile(r"\{[{%]")
 _UNKNOWN_DIALECT = re.compile(r"Dialects object' has no attribute '(\w+)'")
 _DOCUMENTED_DIALECTS = ("cmake", "torch", "gencode", "numbers", "gfx")
@@ -99,6 +100,8 @@ class Renderer:
             name: self._render_list(sources, "config_settings", name)
             for name, sources in written.config_settings.items()
         }
+        if written.name:
+            rendered["name"] = self._render_name(written.name)
         rendered["label"] = self._render_label(written.label)
         return written.model_copy(update=rendered)
 
@@ -145,6 +148,13 @@ class Renderer:
         except InputError as error:
             raise TemplateError(str(error), key=key, tip=error.tip) from None
         return items
+
+    def _render_name(self, source: str) -> str:
+        name = self.text(source, "name").strip()
+        if name and not _DISTRIBUTION_NAME.fullmatch(name):
+            tip = 'Use letters and digits, joined by - _ or a dot, as in "mylib-cu12".'
+            raise TemplateError(f"'{name}' cannot name a distribution", tip=tip, key=("name",))
+        return name
 
     def _render_label(self, source: str) -> str:
         label = self.text(source, "label").strip().removeprefix("+")

@@ -12,6 +12,7 @@ import base64
 import csv
 import hashlib
 import io
+import re
 import shutil
 import stat
 import time
@@ -36,6 +37,7 @@ _CHUNK_BYTES = 1 << 20
 # A zip member that was made on Unix has its mode in the upper half of its external attributes.
 _ZIP_SYSTEM_UNIX = 3
 _ZIP_MODE_SHIFT = 16
+_HEADER_WITH_A_NAME = re.compile(r"^((?:Name|Requires-Dist):\s*)([\w.-]+)", re.IGNORECASE | re.M)
 
 
 def unpack(wheel: Path, tree: Path) -> None:
@@ -70,6 +72,34 @@ def retag(
     return str(name)
 
 
+def rename(tree: Path, file_name: str, name: str) -> str:
+    """Give an unpacked wheel's distribution another name, and return its new file name.
+
+    An extra that requires other extras of the same distribution follows it, since pip would
+    otherwise install the one with the old name over this one. Its packages keep their names.
+    """
+    old_name = WheelName.parse(file_name)
+    new_name = replace(old_name, distribution=canonicalize_name(name).replace("-", "_"))
+    _move_directories(tree, old_name, new_name)
+
+    def follow(header: re.Match[str]) -> str:
+        return header[1] + name if canonicalize_name(header[2]) == old_name.project else header[0]
+
+    metadata = tree / new_name.dist_info / "METADATA"
+    text = metadata.read_bytes().decode()
+    headers, _description = _split_metadata(text)
+    metadata.write_bytes((_HEADER_WITH_A_NAME.sub(follow, headers) + text[len(headers) :]).encode())
+    return str(new_name)
+
+
+def _move_directories(tree: Path, old_name: WheelName, new_name: WheelName) -> None:
+    """Rename the two directories whose names hold the distribution's name and version."""
+    for directory in list(tree.iterdir()):
+        is_versioned = directory.stem.endswith(f"-{old_name.version}")
+        if is_versioned and directory.suffix in (".dist-info", ".data"):
+            directory.rename(tree / f"{new_name.distribution}-{new_name.version}{directory.suffix}")
+
+
 def relabel(
     tree: Path, file_name: str, label: str, requirements: Sequence[str], floors: Sequence[str] = ()
 ) -> str:
@@ -91,10 +121,7 @@ def set_version(
     """
     old_name = WheelName.parse(file_name)
     new_name = replace(old_name, version=version)
-    for directory in list(tree.iterdir()):
-        is_versioned = directory.stem.endswith(f"-{old_name.version}")
-        if is_versioned and directory.suffix in (".dist-info", ".data"):
-            directory.rename(tree / f"{new_name.distribution}-{version}{directory.suffix}")
+    _move_directories(tree, old_name, new_name)
 
     metadata = tree / new_name.dist_info / "METADATA"
     # Reading it as text would translate its line endings.

@@ -73,10 +73,13 @@ def _check_content(artifact: Artifact, subject: str) -> Finding | None:
 def report_mixed_versions(states: Iterable[CellState]) -> Iterator[Finding]:
     """Warn if a project's wheels have several versions, which `pass-env` or a date can cause."""
     versions_by_project: dict[str, set[str]] = {}
+    # `[wheel] name` gives the wheels of one project several names. The first stands for them all.
+    names_by_project: dict[object, str] = {}
     for state in states:
         if state.artifact and state.artifact.is_wheel:
             name = WheelName.parse(state.artifact.path.name)
-            versions = versions_by_project.setdefault(name.project, set())
+            project = names_by_project.setdefault(state.cell.project_key, name.project)
+            versions = versions_by_project.setdefault(project, set())
             versions.add(name.version.partition("+")[0])
     for project, versions in versions_by_project.items():
         if len(versions) > 1:

@@ -13,6 +13,7 @@ from gpuwheel.core.errors import Location
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
 from gpuwheel.core.wheel_names import WheelName
+from gpuwheel.matrix.cell import Cell
 from gpuwheel.release.gate.checkout import Checkout
 from gpuwheel.release.gate.integrity import damaged, report_unrecorded
 from gpuwheel.release.gate.origins import check_origin
@@ -48,7 +49,7 @@ def judge_sdists(
             found = [damaged(f"{record.file} {problem}. Build it again.", None)]
         else:
             sdists.append(sdist)
-            found = list(_check_version(sdist, states))
+            found = list(_check_version(sdist, cell, states))
             if cell:
                 found += check_origin(record, cell, checkout)
             else:
@@ -85,14 +86,21 @@ def _read_whole(path: Path) -> list[str]:
     return names
 
 
-def _check_version(sdist: Artifact, states: Sequence[CellState]) -> Iterator[Finding]:
-    """Report an sdist whose project has wheels here, none of which is of its version."""
+def _check_version(
+    sdist: Artifact, cell: Cell | None, states: Sequence[CellState]
+) -> Iterator[Finding]:
+    """Report an sdist whose project has wheels here, none of which is of its version.
+
+    `cell` is the one that it was built with, by which the project's renamed wheels are known.
+    """
     project, _, version = sdist.path.name.removesuffix(SDIST_SUFFIX).rpartition("-")
     versions = set()
     for state in states:
         if state.artifact and state.artifact.is_wheel:
             name = state.artifact.path.name
-            if canonicalize_name(name.partition("-")[0]) == canonicalize_name(project):
+            has_its_name = canonicalize_name(name.partition("-")[0]) == canonicalize_name(project)
+            is_of_its_project = cell and cell.project_key == state.cell.project_key
+            if has_its_name or (is_of_its_project and state.cell.settings.name):
                 versions.add(WheelName.parse(name).version.partition("+")[0])
     if versions and version.partition("+")[0] not in versions:
         message = (
