@@ -45,6 +45,8 @@ class Matrix:
     recipe: Recipe
     bundle: BundleTable | None
     ci: CiTable
+    has_ci_table: bool
+    """Whether the file has [ci], which may be empty."""
     index: IndexTable
     publishing: PublishingTable
     findings: tuple[Finding, ...]
@@ -242,6 +244,7 @@ def load_matrix(path: Path | None) -> Matrix:
         recipe=file.recipe,
         bundle=file.bundle,
         ci=file.ci,
+        has_ci_table="ci" in file.model_fields_set,
         index=file.index,
         publishing=file.publishing,
         findings=expanded.findings,
