@@ -17,6 +17,7 @@ from gpuwheel.checks.audit import (
     linking,
     packaging,
     requirements,
+    torch_versions,
     unjudged,
 )
 from gpuwheel.checks.audit.bundles import BundleLayout
@@ -52,6 +53,7 @@ RULES: tuple[Rule, ...] = (
     device.code_object_stripped,
     linking.loading,
     requirements.requirement_conflict,
+    torch_versions.named_versions_refused,
     linking.toolkit_mismatch,
     linking.lt_linked_when_off,
     amd_libraries.lt_hard_link,

@@ -8,6 +8,7 @@ from typing import assert_never
 from gpuwheel.core.templating import template
 from gpuwheel.core.text import comma_list, counted, first_few, human_size
 from gpuwheel.release.gate import CellState, Verdict
+from gpuwheel.release.gate.versions import runs_by_version
 from gpuwheel.release.report.tables import make_tables
 from gpuwheel.wheelhouse.records import LoadStatus, RecordedLoad
 
@@ -37,6 +38,7 @@ def _render(name: str, verdict: Verdict, **jinja_options: object) -> str:
         "log_tail": _log_tail,
         "left_out_tests": _left_out_tests,
         "load_summary": _load_summary,
+        "runs_by_version": runs_by_version,
     }
     page = template(__package__, name, filters, lstrip_blocks=True, **jinja_options)
     commits = {artifact.record.source.commit for artifact in verdict.artifacts}
