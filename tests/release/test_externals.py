@@ -339,6 +339,7 @@ def test_publish_limits_where_the_wheels_are_staged_for(admit):
 
 def test_a_command_runs_in_a_clean_copy_and_only_when_needed(gpuwheel, admit, configure, made):
     configure(COMMAND)
+    foreign_wheel("downloads", PURE, {})
     first = admit("pure")
     assert first.json["externals"][0]["wheels"] == [str(Path(f"wheelhouse/pure/{PURE}.whl"))]
     assert "demo-1.0.tar.gz is no wheel" in first.message("file-skipped")

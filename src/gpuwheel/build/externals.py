@@ -78,15 +78,14 @@ def build_externals(
         subjects = [cell.id for cell in matrix.cells] + [each.id for each in matrix.externals]
         outputs = [wheelhouse.path, *(wheelhouse.path / name for name in [*subjects, "sdist"])]
         snapshots = ProjectSnapshots(matrix, outputs, cleanup)
-        # Wheels that lie in the project go first, since once admitted they count as no source.
-        for external in sorted(externals, key=lambda each: bool(each.settings.command)):
+        for external in externals:
             started = time.monotonic()
             admitter = _Admitter(matrix, external, wheelhouse, options, progress, snapshots)
             result = admitter.run()
             progress.done(external.id, result.status)
             findings = matrix.waive(result.findings)
             results.append(replace(result, findings=findings, seconds=time.monotonic() - started))
-    return sorted(results, key=lambda result: externals.index(result.external))
+    return results
 
 
 @dataclass(frozen=True)
@@ -156,10 +155,9 @@ class _Admitter:
         if earlier.record.provenance != stored.external_provenance(self.external, source):
             return None
         tests = stored.tests_of(earlier.record)
-        if any(test.status != "passed" for test in tests.values()):
-            return None
         findings = stored.audit_wheels(earlier.packages, self.external.id)
         findings += self._unexpected(earlier.packages)
+        findings += stored.findings_of_tests(tests, self.external.id)
         if has_errors(self.matrix.waive(findings)):
             return None
         self.directory.remove_leftovers(earlier.record, self.directory.artifact_files())

@@ -80,15 +80,15 @@ def project_cell(matrix: Matrix) -> Cell:
 def source_of(external: External, source: SourceFiles, root: Path) -> SourceFiles:
     """Return those of the project's files that an external's wheels are held to.
 
-    Wheels that no `command` made were built in the working tree, or were copied into it. Whatever
-    git does not track there may be left over from that, and is absent where the gate runs.
+    A wheel that git does not track is never source. Without a `command` no other untracked file
+    is either, since it may be left over from the user's own build, and absent where the gate runs.
     """
-    if external.settings.command:
-        return source
+    wheels = {name for name in source.files if name.endswith(".whl")}
     if repository_root(root) is None:
-        return source.without({name for name in source.files if name.endswith(".whl")})
-    untracked = git_fields(root, "ls-files", "-z", "--others", "--exclude-standard")
-    return source.without({name.rstrip("/") for name in untracked})
+        return source.without(wheels)
+    names = git_fields(root, "ls-files", "-z", "--others", "--exclude-standard")
+    untracked = {name.rstrip("/") for name in names}
+    return source.without(untracked & wheels if external.settings.command else untracked)
 
 
 def external_provenance(external: External, source: SourceFiles) -> Provenance:
