@@ -218,6 +218,7 @@ def _all_matchers(file: MatrixFile) -> Iterator[tuple[KeyPath, Matcher]]:
         yield ("override", index, "match"), override.match
     for index, waiver in enumerate(file.waive):
         yield ("waive", index, "match"), waiver.match
+    yield from file.ci.matchers()
     if "cells" in file.recipe.model_fields_set:
         yield ("recipe", "cells"), file.recipe.cells
     if file.bundle:
