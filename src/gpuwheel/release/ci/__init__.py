@@ -3,5 +3,6 @@
 `pipeline` writes or checks the file, and is the place to start. `jobs` works out the jobs from the
 matrix, whichever service runs them, and `runs` says which of them a pull request or a release has.
 `services` describes each service, which also has templates in templates/. `rendering` fills those
-in. `choosing` is what a running pipeline calls to learn its jobs.
+in. `settings` and `foresight` find what would stop the pipeline. `choosing` is what a running
+pipeline calls to learn its jobs.
 """

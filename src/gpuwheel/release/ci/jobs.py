@@ -17,7 +17,7 @@ from gpuwheel.release.ci.runs import RUN_KINDS, RunKind, built_by, everything_in
 from gpuwheel.toolchains import arm_hosts
 from gpuwheel.toolchains.lockfile import read_lock
 from gpuwheel.toolchains.model import LockedToolchain
-from gpuwheel.toolchains.request import can_cross_build_for_arm, why_no_toolchain
+from gpuwheel.toolchains.request import can_cross_build_for_arm, toolchain_of, why_no_toolchain
 
 logger = logging.getLogger(__name__)
 
@@ -186,7 +186,8 @@ def _external_job(
 
 def _host_os(cell: Cell) -> str:
     """Return the system that must build a cell, because its toolchain is locked for that host."""
-    return "linux" if cell.settings.cross else cell.os
+    can_cross_build = toolchain_of(cell).provider.traits.cross_builds_for_windows
+    return "linux" if cell.settings.cross and can_cross_build else cell.os
 
 
 def _host_arch(matrix: Matrix, cell: Cell, lock: Sequence[LockedToolchain]) -> Arch:

@@ -1,9 +1,11 @@
 """Place the maintainers' own steps, from [[ci.steps]], in a service's jobs."""
 
+import itertools
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.matrix.ci_step_table import (
@@ -16,6 +18,13 @@ from gpuwheel.matrix.ci_step_table import (
 from gpuwheel.matrix.load import Matrix
 
 Side = Literal["before", "after"]
+
+# The id of the step in which a GitHub job does gpuwheel's own work.
+_RESERVED_ID = "gpuwheel"
+# A script that is read with `source` or a dot can do whatever the step itself can.
+_CHANGES_DIRECTORY = re.compile(
+    r"\b(cd|pushd|source|(set|push)-location)\b|(^|\s)\.\s", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,11 @@ class OwnStep:
             return self.table.if_
         selected = f"contains(matrix.steps, '{self.number}')"
         return f"{selected} && ({self.table.if_})" if self.table.if_ else selected
+
+    @property
+    def may_change_directory(self) -> bool:
+        """Whether it could leave GitLab's one shell somewhere that the next command would fail."""
+        return bool(_CHANGES_DIRECTORY.search(self.table.run))
 
     def gitlab_script(self, *, powershell: bool) -> str:
         """Return the commands, with the step's variables, which GitLab has only for whole jobs."""
@@ -64,6 +78,18 @@ class OwnSteps:
             if table.service in (None, service_name):
                 _check_step(matrix, service_name, number, table)
                 self._steps.append(OwnStep(str(number), table))
+        self._check_ids(matrix)
+
+    def _check_ids(self, matrix: Matrix) -> None:
+        """Refuse two steps of one job with one id, for which GitHub refuses the whole workflow."""
+        for job in ("plan", *JOBS_OF_A_CELL, "gate", "publish", *DESTINATION_JOBS):
+            ids = [_RESERVED_ID]
+            for side, place in itertools.product(get_args(Side), (INSTALL, job)):
+                ids += [step.table.id.lower() for step in self.at(side, place) if step.table.id]
+            repeated = [name for name in ids if ids.count(name) > 1]
+            if repeated:
+                message = f"two steps of the job {job} would have the id '{repeated[0]}'"
+                raise InputError(message, tip="Give each its own.", where=Location(matrix.path))
 
     def at(self, side: Side, place: str) -> list[OwnStep]:
         """Return the steps on one side of a job's work, or of the installation of gpuwheel."""
@@ -80,7 +106,6 @@ class OwnSteps:
 
     def numbers_for(self, place: str, keys: Mapping[str, str]) -> list[str]:
         """Name the steps with a matcher that run in a cell's build or smoke job."""
-        assert place in JOBS_OF_A_CELL
         return [
             step.number
             for step in self._steps

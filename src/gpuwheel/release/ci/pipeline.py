@@ -7,6 +7,7 @@ from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.files import read_text, write_text
 from gpuwheel.core.findings import Finding, has_errors
 from gpuwheel.matrix.load import Matrix
+from gpuwheel.release.ci.foresight import findings_before_running
 from gpuwheel.release.ci.install import requirement_for_pipeline, requirement_in
 from gpuwheel.release.ci.rendering import Pipeline
 from gpuwheel.release.ci.settings import check_settings, warn_of_settings
@@ -38,6 +39,7 @@ def sync_pipeline(
             *pipeline.jobs.findings,
             *warn_of_settings(pipeline),
             *install_findings,
+            *findings_before_running(matrix, service_name),
         ]
     )
 

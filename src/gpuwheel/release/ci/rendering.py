@@ -1,9 +1,13 @@
 """Fill in a service's template."""
 
 import functools
+import re
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+
+from jinja2 import Template, pass_context
+from jinja2.runtime import Context
 
 from gpuwheel._version import __version__
 from gpuwheel.core.errors import InputError
@@ -42,6 +46,8 @@ class Pipeline:
 
     def text(self, install: str) -> str:
         """Return the pipeline's file. `install` is what its jobs pass to pip."""
+        if self.resources.has_shared_store:
+            install = _with_extra(install, "shared-cache")
         return self._render(install, self.fingerprint)
 
     def text_for_chosen(self, install: str, chosen: Sequence[runs.Buildable]) -> str:
@@ -64,20 +70,7 @@ class Pipeline:
         matrix = self.matrix
         jobs = self.jobs if chosen is None else self.jobs.of({each.id for each in chosen})
         built = {kind: runs.built_by(matrix, kind) for kind in runs.RUN_KINDS}
-        # The services give braces a meaning of their own, so values are written << like this >>.
-        pipeline = template(
-            __package__,
-            f"{self.service_name}.yml",
-            {
-                "quote": self.service.quote,
-                "yaml_text": yaml_text,
-                "only_options": functools.partial(runs.only_options, matrix),
-                "by_runner": _list_by_runner,
-            },
-            variable_start_string="<<",
-            variable_end_string=">>",
-        )
-        return pipeline.render(
+        return _template(self.service_name).render(
             matrix=matrix,
             ci=matrix.ci,
             jobs=jobs,
@@ -95,6 +88,41 @@ class Pipeline:
             tag_regex=runs.tag_regex(matrix.ci.tags),
             **self.service.template_values,
         )
+
+
+@functools.cache
+def _template(service_name: str) -> Template:
+    filters = {
+        "quote": SERVICES[service_name].quote,
+        "yaml_text": yaml_text,
+        "only_options": _only_options,
+        "by_runner": _list_by_runner,
+    }
+    # The services give braces a meaning of their own, so values are written << like this >>.
+    return template(
+        __package__,
+        f"{service_name}.yml",
+        filters,
+        variable_start_string="<<",
+        variable_end_string=">>",
+    )
+
+
+@pass_context
+def _only_options(context: Context, chosen: Sequence[runs.Buildable]) -> str:
+    return runs.only_options(context["matrix"], chosen)
+
+
+def _with_extra(install: str, extra: str) -> str:
+    """Add one of gpuwheel's extras to a requirement, URL or path, unless that names extras."""
+    named = re.fullmatch(r"gpuwheel\s*(?P<rest>[<>=!~@].*|)", install, re.IGNORECASE)
+    if "[" in install:
+        return install
+    if named:
+        return f"gpuwheel[{extra}] {named['rest']}".strip()
+    if "://" in install:
+        return f"gpuwheel[{extra}] @ {install}"
+    return f"{install}[{extra}]"
 
 
 def _path_in_repository(matrix: Matrix) -> str:

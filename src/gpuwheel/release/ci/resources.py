@@ -13,6 +13,8 @@ from gpuwheel.release.ci.services import SERVICES
 _DEFAULT_TIMEOUT = 6 * 3600
 # A build is stopped this long before its job would be, so that its cache and its log are saved.
 _RESERVE_SECONDS = 15 * 60
+# The estimate of a cell's disk cannot know the project's own objects, and a full disk costs hours.
+_USABLE_SHARE = 0.75
 # A job that holds the whole release has each wheel twice, and a GPU wheel can have 300 MB.
 _MOST_WHEELS_WITHOUT_FREEING = 20
 _SHARED_CACHE = "GPUWHEEL_COMPILE_CACHE"
@@ -35,10 +37,10 @@ class JobResources:
         return max(timeout - _RESERVE_SECONDS, math.ceil(timeout / 2))
 
     def _timeout(self, job: CiJob) -> int:
-        timeout = job.timeout or self.matrix.ci.timeout or _DEFAULT_TIMEOUT
+        stated = job.timeout or self.matrix.ci.timeout
+        timeout = stated or _DEFAULT_TIMEOUT
         # A job without tags may just as well be for the runners of the user's own GitLab.
-        is_stated = bool(job.timeout or self.matrix.ci.timeout)
-        if hosted_runner(self.service_name, job.runner) and (job.runner or not is_stated):
+        if hosted_runner(self.service_name, job.runner) and (job.runner or not stated):
             return min(timeout, SERVICES[self.service_name].hosted_timeout)
         return timeout
 
@@ -55,7 +57,7 @@ class JobResources:
         runner = hosted_runner(self.service_name, job.runner)
         if runner is None or not isinstance(job, CiBuildJob | CiSmokeJob):
             return False
-        return disk_needed(self.matrix, job.cell) > runner.free_disk
+        return disk_needed(self.matrix, job.cell) > runner.free_disk * _USABLE_SHARE
 
     def any_frees_disk(self, jobs: Iterable[CiJob]) -> bool:
         return any(self.frees_disk(job) for job in jobs)
@@ -74,8 +76,12 @@ class JobResources:
         """
         if not isinstance(job, CiBuildJob):
             return False
-        has_shared_store = _SHARED_CACHE in (*self.matrix.ci.secrets, *self.matrix.ci.env)
-        return job.host_os == "windows" or not has_shared_store
+        return job.host_os == "windows" or not self.has_shared_store
+
+    @property
+    def has_shared_store(self) -> bool:
+        """Whether the builds are told of a compile cache that is not the service's."""
+        return _SHARED_CACHE in (*self.matrix.ci.secrets, *self.matrix.ci.env)
 
     def build_options(self, job: CiJob) -> str:
         """Return the options of `gpuwheel build` that differ from job to job."""

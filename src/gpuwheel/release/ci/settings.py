@@ -14,7 +14,16 @@ from gpuwheel.release.ci.runs import RUN_KINDS, built_by
 # plan, bundle, gate and the jobs that publish.
 _JOBS_BESIDES_CELLS = 6
 # The pipelines set these for their own commands.
-_RESERVED_VARIABLES = ("GPUWHEEL", "MATRIX", "CELL", "CELLS", "ONLY", "OPTIONS", "MAIN_BRANCH")
+_RESERVED_VARIABLES = (
+    "GPUWHEEL",
+    "MATRIX",
+    "CELL",
+    "CELLS",
+    "ONLY",
+    "OPTIONS",
+    "COMPILED",
+    "MAIN_BRANCH",
+)
 
 
 def check_settings(pipeline: Pipeline) -> None:
