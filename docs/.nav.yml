@@ -46,6 +46,7 @@ nav:
           - reference/gate.md
           - reference/evidence.md
           - reference/pipelines.md
+          - reference/pipeline-steps.md
           - reference/publishing.md
           - reference/package-index.md
       - Distro packages: reference/distros

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from generated_pipelines import github_jobs
 
+from generated_pipelines import github_jobs
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.project.metadata import WITHOUT_PYTHON
 from gpuwheel.toolchains import locking

@@ -26,7 +26,6 @@ PAGE_OF_TABLE = {
     "CiScheduleTable": "pipelines.md",
     "CiOverrideTable": "pipelines.md",
     "CiStepTable": "pipeline-steps.md",
-    "ExternalTable": "external.md",
     "IndexTable": "package-index.md",
     "PublishingTable": "publishing.md",
     "Recipe": "distros/index.md",

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from generated_pipelines import (
     GITHUB,
     GITLAB,
@@ -15,7 +16,6 @@ from generated_pipelines import (
     gitlab_jobs,
     load,
 )
-
 from helpers import CPU, ROOT, commit_all, conda_tools, git, replace_in, run
 
 EVERYTHING = """
