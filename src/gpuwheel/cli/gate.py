@@ -13,6 +13,7 @@ from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import load_matrix
 from gpuwheel.release.gate import CellVerdict, Verdict, judge, open_checkout, stage
 from gpuwheel.release.gate.run import with_whole_bundles
+from gpuwheel.release.publishing.limits import with_limits_checked
 from gpuwheel.wheelhouse.directories import Wheelhouse
 
 
@@ -60,8 +61,13 @@ def add_selection(parser: ArgumentParser, *, packages: bool = True) -> None:
     )
 
 
-def judge_selection(args: Namespace, *, publishing: bool = False) -> tuple[Wheelhouse, Verdict]:
-    """Judge what the options of `add_selection` name, and return that wheelhouse too."""
+def judge_selection(
+    args: Namespace, *, publishing: bool = False, service: str | None = None
+) -> tuple[Wheelhouse, Verdict]:
+    """Judge what the options of `add_selection` name, and return that wheelhouse too.
+
+    `service` is the CI service whose limits count, where the caller knows it.
+    """
     with open_checkout(load_matrix(args.matrix), args.out, args.commit) as checkout:
         wheelhouse, patterns = options.selection(args, checkout.matrix)
         cells: Sequence[Cell]
@@ -70,7 +76,8 @@ def judge_selection(args: Namespace, *, publishing: bool = False) -> tuple[Wheel
             return wheelhouse, judge(checkout, cells, wheelhouse)
         if publishing:
             cells = with_whole_bundles(checkout.matrix, cells)
-        return wheelhouse, judge(checkout, cells, wheelhouse, externals)
+        verdict = judge(checkout, cells, wheelhouse, externals)
+        return wheelhouse, with_limits_checked(verdict, checkout.matrix, service)
 
 
 def describe(verdict: CellVerdict) -> dict[str, object]:

@@ -1,0 +1,94 @@
+"""A release on GitLab. Its files lie in the package registry, and it links to them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from gpuwheel.release.publishing.api import RestApi
+from gpuwheel.release.publishing.files import ReleaseFile
+from gpuwheel.release.publishing.gitlab.packages import WHEELS, PackageRegistry
+from gpuwheel.release.publishing.notes import shortened
+from gpuwheel.release.publishing.service import StoredRelease
+from gpuwheel.release.publishing.tags import ReleaseTag
+
+_LONGEST_NOTES = 1_000_000
+
+
+class GitLabRelease:
+    """The `ReleaseStore` of one tag. GitLab has no drafts: a file is public once it is uploaded."""
+
+    def __init__(self, api: RestApi, registry: PackageRegistry, tag: str, slug: str) -> None:
+        self._api = api
+        self._path = f"releases/{quote(tag, safe='')}"
+        self._package = registry.package(WHEELS, slug)
+        self.files_url = self._package.url
+
+    def read(self) -> StoredRelease:
+        hashes: dict[str, Callable[[], str]] = {}
+        for name, sha256 in self._package.hashes().items():
+            hashes[name] = functools.partial(str, sha256)
+        return StoredRelease("published" if hashes else "absent", hashes)
+
+    def download(self, name: str, target: Path) -> None:
+        self._package.download(name, target)
+
+    def prepare(self, files: Sequence[ReleaseFile]) -> None:
+        """Do nothing, since the first upload makes the package."""
+
+    def upload(self, file: ReleaseFile) -> None:
+        self._package.upload(file)
+
+    def discard(self, name: str) -> None:
+        raise AssertionError("GitLab has no drafts")
+
+    def announce(self, tag: ReleaseTag, notes: str, names: Sequence[str]) -> str:
+        release = self._api.get(self._path)
+        changes = self._changes(release or {}, tag, notes)
+        links = [{"name": name, "url": self._package.url_of(name)} for name in names]
+        if release is None:
+            fields = {"tag_name": tag.name, "assets": {"links": links}, **changes}
+            self._api.create(
+                "POST", "releases", lambda: bool(self._api.get(self._path)), json=fields
+            )
+            release = self._api.request("GET", self._path).json()
+        elif changes:
+            self._api.request("PUT", self._path, json=changes)
+
+        for link in links:
+            if not _has_link(release, link):
+                self._add_link(link)
+        return str(release["_links"]["self"])
+
+    def _add_link(self, link: dict[str, str]) -> None:
+        def exists() -> bool:
+            return _has_link(self._api.request("GET", self._path).json(), link)
+
+        self._api.create("POST", f"{self._path}/assets/links", exists, json=link)
+
+    def _changes(self, release: dict[str, Any], tag: ReleaseTag, notes: str) -> dict[str, str]:
+        """Return the fields to set. A title and notes that a maintainer has written stay."""
+        changes = {}
+        if not (release.get("description") or "").strip():
+            changes["description"] = shortened(notes, _LONGEST_NOTES)
+        if tag.is_prerelease and release.get("name", tag.name) == tag.name:
+            changes["name"] = f"{tag.name} (pre-release)"
+
+        # GitLab has no mark for either case: the latest release is the one with the latest date.
+        dates = {each["tag_name"]: _date_of(each) for each in self._api.get_all("releases")}
+        higher = tag.highest_above(dates)
+        if higher and (not release or _date_of(release) >= dates[higher]):
+            changes["released_at"] = (dates[higher] - timedelta(seconds=1)).isoformat()
+        return changes
+
+
+def _date_of(release: dict[str, Any]) -> datetime:
+    return datetime.fromisoformat(release["released_at"])
+
+
+def _has_link(release: dict[str, Any], link: dict[str, str]) -> bool:
+    """Say whether a link's name or its URL is taken, since GitLab wants each to be unique."""
+    links = release["assets"]["links"]
+    return any(each["name"] == link["name"] or each["url"] == link["url"] for each in links)
