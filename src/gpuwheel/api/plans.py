@@ -53,7 +53,7 @@ def _planned_gpu(coverage: GpuCoverage) -> PlannedGpu:
 def plan_with_runners(matrix: Matrix, cells: Sequence[Cell]) -> MatrixPlan:
     """Check these cells, and also their CI runners if the matrix has a [ci] table."""
     plan = plan_matrix(matrix, cells)
-    if not matrix.ci.model_fields_set:
+    if not matrix.has_ci_table:
         return plan
     # Writing pipelines takes much that a matrix without them need not wait for.
     from gpuwheel.release.ci.foresight import runner_findings

@@ -51,8 +51,8 @@ def check_old_name(wheel: Path, cell_id: str, declared_name: str) -> Iterator[Fi
                     places.append(f"{member.filename}:{line}")
     if places:
         message = (
-            f"The wheel is called {new_name}, but {first_few(places)} asks for its metadata under "
-            "the project's own name, and will not find it. Get the name from "
+            "The wheel is renamed, so its metadata will not be found under the project's own name "
+            f"at {first_few(places)}. Get the name from "
             "`importlib.metadata.packages_distributions()`, or have the build write the version "
             "into the package."
         )

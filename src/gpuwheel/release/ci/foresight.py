@@ -55,5 +55,7 @@ def _services_in_use(matrix: Matrix) -> list[str]:
             with_pipeline.append(name)
     if with_pipeline:
         return with_pipeline
-    named = [labels for labels in matrix.ci.runners.values() if labels]
-    return [name for name in SERVICES if any(hosted_runner(name, labels) for labels in named)]
+    named = [*matrix.ci.runners.values(), *(override.runner for override in matrix.ci.override)]
+    return [
+        name for name in SERVICES if any(hosted_runner(name, labels) for labels in named if labels)
+    ]

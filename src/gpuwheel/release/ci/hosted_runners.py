@@ -20,6 +20,8 @@ class HostedRunner:
     """Its name in messages, as in "GitHub's ubuntu-24.04"."""
     platform: str
     """Its system and processor, as in "linux-x86_64"."""
+    runs_in_image: bool
+    """Whether a job runs in a container, from the image that the matrix names."""
     has_engine: bool
     """Whether a job can start Linux containers there."""
     msvc: tuple[int, ...]
@@ -41,13 +43,14 @@ def hosted_runner(service_name: str, labels: Sequence[str]) -> HostedRunner | No
     for row in service["runners"]:
         # A runner must have every label of a job, so any further one selects somebody's own.
         if all(re.fullmatch(row["labels"], label, re.IGNORECASE) for label in labels):
-            return _runner_of(row, f"{service['title']}'s {labels[0]}")
+            return _runner_of(service, row, labels[0])
     return None
 
 
-def _runner_of(row: dict[str, Any], title: str) -> HostedRunner:
+def _runner_of(service: dict[str, Any], row: dict[str, Any], label: str) -> HostedRunner:
     return HostedRunner(
-        title=title,
+        title=f"{service['title']}'s {label}",
+        runs_in_image=service.get("linux-jobs-have-images", False) and "linux" in row["platform"],
         platform=row["platform"],
         has_engine=row.get("engine", False),
         msvc=tuple(row.get("msvc", ())),

@@ -23,8 +23,10 @@ from gpuwheel.project.repository import GitError, git, repository_root
 logger = logging.getLogger(__name__)
 
 _NAME = "gpuwheel"
+_CACHE_EXTRA = "shared-cache"
+_CACHE_VARIABLE = "GPUWHEEL_COMPILE_CACHE"
 _REQUIREMENT_LINE = re.compile(r'^  GPUWHEEL: ("(?:[^"\\]|\\.)*")$', re.MULTILINE)
-_PINS_A_VERSION = re.compile(rf"{_NAME}==(\S+)")
+_PINS_A_VERSION = re.compile(rf"{_NAME}==\S+")
 _SCP_LIKE_ADDRESS = re.compile(r"(?P<host>(?:[^@/:]+@)?[^@/:]{2,}):(?!//)(?P<path>.+)")
 _THIS_MACHINE = re.compile(r"(.*\.)?localhost|127\.[0-9.]+|::1")
 # The name of the account that git servers share among their users is no secret.
@@ -70,30 +72,51 @@ def requirement_for_pipeline(
     its requirement as `present`. That stands unless it names another version, since two machines
     may have one gpuwheel from different places.
     """
-    if matrix.ci.install:
-        return matrix.ci.install, []
     where = Location(matrix.path)
+    needs_extra = _uses_shared_cache(matrix)
+    if matrix.ci.install:
+        if not needs_extra or _CACHE_EXTRA in matrix.ci.install.replace("_", "-"):
+            return matrix.ci.install, []
+        message = f"A compile cache at a URL needs gpuwheel[{_CACHE_EXTRA}]. Add that to `install`."
+        return matrix.ci.install, [Finding("warning", "ci-setup", message, where=where)]
+
+    pin = _choose_pin(present, where)
+    requirement = _with_cache_extra(pin.requirement) if needs_extra else pin.requirement
+    logger.debug("The pipeline installs %s", requirement)
+    if not pin.doubts:
+        return requirement, []
+    message = f"The pipeline installs `{requirement}`, but {', and '.join(pin.doubts)}."
+    warning = Finding("warning", "install-unportable", f"{message} {_SET_INSTALL}", where=where)
+    return requirement, [warning]
+
+
+def _choose_pin(present: str | None, where: Location) -> InstallPin:
     try:
         distribution = metadata.distribution(_NAME)
     except metadata.PackageNotFoundError:
         distribution = None
 
     if present:
-        pinned = _PINS_A_VERSION.fullmatch(present)
-        if not (pinned and distribution) or pinned[1] == distribution.version:
-            return present, []
-        return f"{_NAME}=={distribution.version}", []
+        plain = present.replace(f"[{_CACHE_EXTRA}]", "")
+        if distribution and _PINS_A_VERSION.fullmatch(plain):
+            return InstallPin(f"{_NAME}=={distribution.version}")
+        return InstallPin(plain)
     if distribution is None:
         message = "the pipeline cannot pin this gpuwheel, which runs without being installed"
         raise InputError(message, tip=_SET_INSTALL, where=where)
+    return pin_of(distribution, Path.cwd().resolve())
 
-    pin = pin_of(distribution, Path.cwd().resolve())
-    logger.debug("The pipeline installs %s", pin.requirement)
-    if not pin.doubts:
-        return pin.requirement, []
-    message = f"The pipeline installs `{pin.requirement}`, but {', and '.join(pin.doubts)}."
-    warning = Finding("warning", "install-unportable", f"{message} {_SET_INSTALL}", where=where)
-    return pin.requirement, [warning]
+
+def _uses_shared_cache(matrix: Matrix) -> bool:
+    """Say whether the jobs get a compile cache at a URL. A secret's value cannot be looked at."""
+    return _CACHE_VARIABLE in matrix.ci.secrets or "://" in matrix.ci.env.get(_CACHE_VARIABLE, "")
+
+
+def _with_cache_extra(requirement: str) -> str:
+    """Add the extra, which follows a package's name, or else a whole path."""
+    if requirement.startswith(_NAME):
+        return f"{_NAME}[{_CACHE_EXTRA}]{requirement.removeprefix(_NAME)}"
+    return f"{requirement}[{_CACHE_EXTRA}]"
 
 
 def requirement_in(pipeline: str) -> str | None:
@@ -158,6 +181,8 @@ def _pin_of_url(origin: _DirectUrl) -> InstallPin:
         url = f"{origin.vcs_info.vcs}+{url}@{origin.vcs_info.commit_id}"
     elif digest := _digest_of_archive(origin):
         fragments.append(digest)
+    elif not address.path.endswith(".whl"):
+        doubts.append("the installer recorded no hash, so that archive may change")
     if origin.subdirectory:
         fragments.append(f"subdirectory={quote(origin.subdirectory)}")
     if fragments:
@@ -166,12 +191,11 @@ def _pin_of_url(origin: _DirectUrl) -> InstallPin:
 
 
 def _digest_of_archive(origin: _DirectUrl) -> str:
-    """Return an archive's hash as a URL's fragment has it. uv records none, or leaves it there."""
+    """Return an archive's hash as a URL's fragment has it, if the installer recorded one."""
     archive = origin.archive_info or _ArchiveInfo()
     if "sha256" in archive.hashes:
         return f"sha256={archive.hashes['sha256']}"
-    in_url = re.search(r"\bsha256=[0-9a-f]{64}", urlsplit(origin.url).fragment)
-    return in_url[0] if in_url else archive.hash
+    return archive.hash
 
 
 def _pin_of_path(path: Path, top: Path) -> InstallPin | None:
