@@ -352,6 +352,11 @@ def test_a_command_runs_in_a_clean_copy_and_only_when_needed(gpuwheel, admit, co
     assert errors(gpuwheel("gate", "--json", "--only=pure")) == {("artifact-missing", "pure")}
 
 
+def test_a_python_that_cannot_be_had_is_named(admit, configure, made):
+    configure(COMMAND + 'python = "3.99"\n')
+    assert "Python 3.99" in admit("pure").message("build-failed")
+
+
 def test_a_command_for_another_system_is_not_run(admit, configure):
     configure(COMMAND + 'os = "macos"\n')
     assert admit("pure").message("not-buildable") == "its command needs macos, and this is linux"

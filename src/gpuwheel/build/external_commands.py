@@ -17,6 +17,7 @@ from pathlib import Path
 from packaging import tags
 
 from gpuwheel.build.diagnosis import diagnose
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import remove_tree
 from gpuwheel.core.masking import mask_secrets
 from gpuwheel.core.process import Command, CommandError, Log, TimedOutError, stream
@@ -53,9 +54,16 @@ def host_name() -> str:
 
 
 def run_command(job: ExternalJob) -> None:
-    """Run `command` in the project, or raise CommandError or TimedOutError."""
+    """Run `command` in the project, or raise a GpuwheelError."""
     settings = job.external.settings
-    environment = _make_environment(job, job.external.python)
+    python = job.external.python
+    try:
+        environment = _make_environment(job, python)
+    except CommandError:
+        raise GpuwheelError(
+            f"uv could not make an environment with pip{f' and Python {python}' if python else ''}",
+            tip="It needs a package index, and that Python on PATH unless it may download one.",
+        ) from None
     _install(job, environment, settings.build_requires)
     _run_scripts(job, settings.command, job.project, _variables(job, environment))
 
