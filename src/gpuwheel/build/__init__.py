@@ -18,4 +18,5 @@ one cell. The other modules each serve one of their steps:
     diagnosis, remedies         the log, the cause of a failure, and what may mend it
     aftermath, shell            what a failed build leaves, and a shell in which to look at it
     sdist, bundling, merging    the artifacts that belong to no single cell
+    externals                   wheels built elsewhere, made and tested by `external_commands`
 """

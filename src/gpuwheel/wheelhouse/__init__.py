@@ -8,6 +8,7 @@
         evidence/          the latest smoke run of each file on each kind of device
         rejected/          an artifact that failed its audit, with its record
         superseded/        the last good artifact, after a later build has failed
+      <external id>/       the wheels that were built elsewhere, under one record: `externals`
       sdist/               each project's sdist, with its record
 
 `directories` reads this layout, and `records` defines the JSON files. `admission.admit` is the
