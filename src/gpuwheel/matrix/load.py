@@ -65,7 +65,7 @@ class Matrix:
             if not cells:
                 raise InputError(
                     f"'{pattern}' matches no cell, but only the external {externals[0].id}",
-                    tip="`plan`, `build`, `gate`, `report` and `index` take externals.",
+                    tip="`plan`, `build`, `audit`, `gate`, `report` and `index` take externals.",
                 )
         return self.select_with_externals(patterns)[0]
 
