@@ -65,7 +65,7 @@ def finish_archive(workspace: Workspace, cell: Cell) -> Path:
         _link_within_tree(tree, workspace, cell)
 
     settings = (workspace.output / _CACHE_COPY).read_text("utf-8", errors="replace")
-    name = _cache_value(settings, "CMAKE_PROJECT_NAME")
+    name = cell.settings.name or _cache_value(settings, "CMAKE_PROJECT_NAME")
     version = _cache_value(settings, "CMAKE_PROJECT_VERSION") or "0"
     top_directory = _NOT_FOR_A_FILE_NAME.sub("_", f"{name}-{version}").lstrip(".+-")
     local_version = cell.wheel_label(workspace.toolchain_facts.get("torch"))

@@ -175,6 +175,7 @@ def build_matrix(
         findings.add(bundle_report.findings)
     else:
         findings.add(rules.check_wheel_names(cell_results))
+    findings.add(rules.check_renamed_wheels(matrix, cell_results))
     if not options.cells_were_named:
         findings.add(rules.check_anything_was_buildable(cell_results))
     if options.object_store:
