@@ -295,6 +295,23 @@ def test_the_cells_give_the_version_where_the_project_states_none(gpuwheel, admi
     assert errors(gpuwheel("gate", "--json")) == {("wheel-unexpected", "macos")}
 
 
+def test_a_gitlab_job_is_warned_of_wheels_that_it_cannot_hand_on(admit, monkeypatch):
+    append_to(MATRIX, '[publishing]\nmax-job-artifacts = "1 kB"\n')
+    monkeypatch.delenv("GITLAB_CI", raising=False)
+    assert "size-limit" not in admit().codes()
+    monkeypatch.setenv("GITLAB_CI", "true")
+    assert admit().codes("warning") == {"size-limit"}
+
+
+def test_the_index_lists_the_wheels_in_their_own_folder(gpuwheel, admit):
+    admit()
+    build_cell()
+    assert gpuwheel("index", "--dest=site").status == 0
+    for wheel in Path("dist").iterdir():
+        assert Path("site/macos/demo", wheel.name).read_bytes() == wheel.read_bytes()
+        assert wheel.name not in Path("site/cpu/demo/index.html").read_text()
+
+
 def test_two_wheels_of_one_name_are_refused(gpuwheel, admit):
     append_to(MATRIX, MACOS.replace('"macos"', '"macos-again"'))
     assert admit("macos*").status == 0

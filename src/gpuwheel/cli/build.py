@@ -101,6 +101,13 @@ def run(args: Namespace, output: Output) -> int:
         if cells:
             report = build_matrix(matrix, cells, wheelhouse, _build_options(args), progress)
     findings = report.findings + [finding for result in admitted for finding in result.findings]
+    if os.environ.get("GITLAB_CI"):
+        # GitLab refuses a job's artifacts before the gate can say why.
+        from gpuwheel.release.publishing.limits import check_job_artifacts  # It is slow to load.
+
+        ids = [cell.id for cell in cells] + [external.id for external in externals]
+        directories = [wheelhouse.directory(name).path for name in ids]
+        findings += matrix.waive(check_job_artifacts(directories, matrix))
 
     output.findings([finding for finding in findings if not _is_in_the_table(finding)])
     output.say()
