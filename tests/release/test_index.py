@@ -6,13 +6,17 @@ import re
 import sys
 import threading
 import zipfile
+from datetime import UTC, datetime
 from pathlib import Path
+from types import MappingProxyType
 
 import pytest
+from served_index import serving_directory
 from uv import find_uv_bin
 
 from gpuwheel.toolchains.network import uv_environment
-from helpers import CPU, CU128, CU130, append_to, in_browser, replace_in, run
+from handmade import library_for, offload_bundle
+from helpers import CPU, CU128, CU130, append_to, in_browser, member, replace_in, run
 
 ONLY = [f"--only={cell}" for cell in (CPU, CU128, CU130, f"{CU130}-nolt")]
 
@@ -107,6 +111,74 @@ def test_published_bytes_never_change_and_earlier_releases_stay(publish, house, 
     links = re.findall(r'href="([^"-]*-[^"%]*)', (index / "cpu/ltgemm/index.html").read_text())
     assert links == ["ltgemm-0.1.0", "https://example.org/a&amp;b/ltgemm-0.2.0"]
     assert sorted(p.suffix for p in tmp_path.glob("assets/*")) == [".metadata", ".whl"]
+
+
+def test_a_file_keeps_the_time_at_which_it_was_first_listed(publish, tmp_path):
+    def times():
+        files = json.loads(Path("index/index.json").read_text())["files"]
+        return [datetime.fromisoformat(file["upload_time"]) for file in files]
+
+    start = datetime.now(UTC).replace(microsecond=0)
+    publish("--only", CPU)
+    assert start <= times()[0] <= datetime.now(UTC)
+    set_upload_times("2024-05-06T07:08:09Z")
+    publish("--only", CPU, "--only", CU130)
+    old, new = times()
+    assert (old.year, new >= start) == (2024, True)
+
+
+def set_upload_times(text):
+    catalogue = Path("index/index.json")
+    catalogue.write_text(re.sub(r'(?<="upload_time": ")[^"]*', text, catalogue.read_text()))
+
+
+def test_uv_reads_the_upload_times_from_a_static_host(publish, served, tmp_path):
+    publish("--only", CPU)
+    set_upload_times("2024-05-06T07:08:09Z")
+    publish("--only", CPU)
+    options = [f"--default-index={served[0]}/cpu/", "--no-cache", "ltgemm"]
+    assert uv_install(tmp_path / "site", "--exclude-newer=2024-05-06T07:08:10Z", *options) == CPU
+    with pytest.raises(AssertionError, match="exclude-newer"):
+        uv_install(tmp_path / "early", "--exclude-newer=2024-05-06T07:08:08Z", *options)
+
+
+@pytest.mark.long
+def test_pip_reads_the_upload_times_from_a_server_that_offers_json(publish, tmp_path):
+    class Negotiating(http.server.SimpleHTTPRequestHandler):
+        extensions_map = MappingProxyType({".v1_json": "application/vnd.pypi.simple.v1+json"})
+
+        def do_GET(self):
+            self.path += "index.v1_json" if self.path.endswith("/") else ""
+            super().do_GET()
+
+    publish("--only", CPU)
+    with serving_directory(tmp_path / "index", Negotiating) as url:
+        pip = [sys.executable, "-m", "pip", "--isolated", "--disable-pip-version-check", "download"]
+        pip += ["--no-deps", "--no-cache-dir", f"--index-url={url}/cpu/", "ltgemm"]
+        assert "Saved" in run(*pip, "--uploaded-prior-to=2999-01-01")
+        with pytest.raises(AssertionError, match="No matching distribution"):
+            run(*pip, "--uploaded-prior-to=2024-01-01")
+
+
+def test_all_the_variant_files_of_a_release_agree(publish, house):
+    rocm = house.cells["linux-x86_64-rocm6.4"]
+    code = offload_bundle([str(target) for target in rocm.targets])
+    house.build(rocm.id, library=library_for(rocm, hip_code=code))
+    publish("--only", CPU, "--only", CU130, "--only", rocm.id, "--variants")
+
+    directory = Path("index/variants/ltgemm")
+    listed = json.loads((directory / "ltgemm-0.1.0-variants.json").read_text())
+    assert sorted(listed["variants"]) == ["cu130", "null", "rocm6.4"]
+    # PEP 825's own schema forbids "providers". PEP 850's demands it, and allows no fifth key.
+    assert listed["$schema"].endswith("/peps/850/v0.2.0.json")
+    assert list(listed) == ["$schema", "default-priorities", "providers", "variants"]
+    assert listed["default-priorities"]["namespace"] == list(listed["providers"])
+    for label, properties in listed["variants"].items():
+        (wheel,) = directory.glob(f"*-{label}.whl")
+        own = json.loads(member(wheel, "/variant.json"))
+        assert own == listed | {"variants": {label: properties}}
+        for features in properties.values():
+            assert all(values == sorted(set(values)) for values in features.values())
 
 
 def test_variants_of_one_major_version_rank_by_their_toolkit(publish, house):

@@ -22,6 +22,10 @@ class SelectionError(Exception):
     """No wheel can be installed. The message says why, in whole sentences."""
 
 
+class OtherTorchError(SelectionError):
+    """The wheels that fit the machine are all for another release of PyTorch."""
+
+
 @dataclass(frozen=True)
 class TorchOption:
     """The PyTorch that goes with a wheel."""
@@ -146,7 +150,7 @@ def for_torch(options: Sequence[InstallOption], machine: UserMachine) -> list[In
     fitting = [each for each in options if not each.torch or _admits(each.torch, machine.torch)]
     if not fitting:
         others = _listed(option.torch.release for option in options if option.torch)
-        raise SelectionError(
+        raise OtherTorchError(
             f"No wheel for PyTorch {machine.torch} fits this GPU, driver and Python. "
             f"There is one for PyTorch {others}."
         )

@@ -38,8 +38,8 @@ def pick(release: SelectorRelease, forced: UserChoices) -> Pick:
     machine = replace(machine, torch=wanted)
     try:
         fitting = _fitting(options, machine, release, forced)
-    except SelectionError as error:
-        if torch and not forced.torch and f"PyTorch {wanted}" in str(error):
+    except choice.OtherTorchError as error:
+        if torch and not forced.torch:
             raise SelectionError(f"PyTorch {torch.version} is installed. {error}") from None
         raise
 
@@ -87,9 +87,11 @@ def _fitting(
             return choice.choose(options, machine)
         if len({option.file for option in options}) == 1:
             return choice.for_torch(options, machine)
+        # uv caches a build by its -C options, and not by its variables.
+        setting = "-C gpu" if installer.is_uv() else variable("gpu")
         raise SelectionError(
             f"No GPU was found ({reasons}). Name the one that this will run on, as in "
-            f"{variable('gpu')}=H100, or set that variable to {NO_GPU}."
+            f"{setting}=H100, or ask for a wheel that uses none with {setting}={NO_GPU}."
         ) from None
 
 
@@ -117,7 +119,9 @@ def _requirement_for(
         public_version = torch.version.partition("+")[0]
         if not is_release and public_version != needed.version.partition("+")[0]:
             return None
-        if not takes_any_build and needed.build not in ("", torch.build):
+        # One that does not say which build it is has most likely come from PyPI.
+        is_same_build = needed.build in ("", torch.build) or not (torch.build or needed.indexes)
+        if not (takes_any_build or is_same_build):
             return None
         return f"torch{'==' if '+' in torch.version else '==='}{torch.version}"
     if needed.image:
@@ -138,7 +142,9 @@ def _why_no_torch(
     if needed.image:
         return f"The wheel that fits is for {name}, which only the image {needed.image} has."
     if torch:
-        has = torch.version if "+" in torch.version else f"{torch.version} for {torch.build}"
+        has = torch.version
+        if torch.build and "+" not in has:
+            has += f" for {torch.build}"
         problem = f"The wheel that fits is for {name}, but you have PyTorch {has}."
     else:
         problem = f"The wheel that fits is for {name}, which PyPI does not have."
