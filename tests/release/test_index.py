@@ -1,5 +1,4 @@
 import functools
-import html
 import http.server
 import json
 import re
@@ -11,12 +10,12 @@ from pathlib import Path
 from types import MappingProxyType
 
 import pytest
-from served_index import serving_directory
+from served_index import page_answers, serving_directory
 from uv import find_uv_bin
 
 from gpuwheel.toolchains.network import uv_environment
 from handmade import library_for, offload_bundle
-from helpers import CPU, CU128, CU130, append_to, in_browser, member, replace_in, run
+from helpers import CPU, CU128, CU130, append_to, member, replace_in, run
 
 ONLY = [f"--only={cell}" for cell in (CPU, CU128, CU130, f"{CU130}-nolt")]
 
@@ -206,14 +205,15 @@ def test_wheel_recorded_as_a_distros_package_is_not_published(publish, house):
 def test_page_gives_the_command_for_a_gpu_and_driver(publish, served, tmp_path):
     publish(*ONLY)
 
-    def answer(query):
-        dom = in_browser(f"{served[0]}/?{query}", tmp_path / "profile")
-        shown = re.search(r'<div id="answer"[^>]*>(.*?)</div>', dom)[1]
-        return html.unescape((re.search("<pre>(.*?)</pre>", shown) or [shown, shown])[1])
-
+    queries = [
+        "gpu=H100",
+        "gpu=RTX 4090&driver=550.54&installer=uv",
+        "gpu=T4&driver=470",
+        "gpu=V100",
+    ]
+    newest, older, too_old, no_code = page_answers(served[0], queries, tmp_path)
     start = f"--extra-index-url {served[0]}"
-    assert answer("gpu=H100") == f'pip install "ltgemm==0.1.0+cu130" {start}/cu130/'
-    older = answer("gpu=RTX 4090&driver=550.54&installer=uv")
-    assert older == f'uv pip install "ltgemm==0.1.0+cu128" {start}/cu128/'
-    assert "needs 525 or later" in answer("gpu=T4&driver=470")
-    assert "No wheel has code for V100" in answer("gpu=V100")
+    assert newest[1] == ["pre", f'pip install "ltgemm==0.1.0+cu130" {start}/cu130/']
+    assert older[1] == ["pre", f'uv pip install "ltgemm==0.1.0+cu128" {start}/cu128/']
+    assert "needs 525 or later" in too_old[0][1]
+    assert "No wheel has code for V100" in no_code[0][1]

@@ -70,13 +70,23 @@ def command_of(file):
         ("cuda = '13.0'\ntorch = '2.9.0'", None, "torch==2.9.0+cu130", "cu130"),
         ("cuda = '12.8'\ntorch = '2.9'", "2.9.1", "torch===2.9.1", None),
         ("cuda = '12.4'\ntorch = '2.9'", "2.9.1", "torch===2.9.1", None),
-        ("cuda = '12.8'\ntorch = '2.9'\nos = 'windows'", "2.9.1+cu128", "torch==2.9.1+cu128", "cu128"),
+        (
+            "cuda = '12.8'\ntorch = '2.9'\nos = 'windows'",
+            "2.9.1+cu128",
+            "torch==2.9.1+cu128",
+            "cu128",
+        ),
         ("cuda = '12.4'\ntorch = '2.5'\narch = 'aarch64'", "2.5.1", "torch===2.5.1", "cu124"),
         ("rocm = '6.2'\ntorch = '2.6'", "2.6.0+rocm6.2.4", "torch==2.6.0+rocm6.2.4", "rocm6.2.4"),
         ("cpu = true\ntorch = '2.9'", "2.9.1", "torch==2.9.1+cpu", "cpu"),
-        ("cpu = true\ntorch = 'nightly'", "2.15.0.dev20260915+cpu", "torch==2.15.0.dev20260915+cpu", "nightly/cpu"),
+        (
+            "cpu = true\ntorch = 'nightly'",
+            "2.15.0.dev20260915+cpu",
+            "torch==2.15.0.dev20260915+cpu",
+            "nightly/cpu",
+        ),
     ],
-)  # fmt: skip
+)
 def test_the_command_names_the_build_and_its_index(cells, keys, built_with, requirement, index):
     targets = {"cud": "targets = '9.0'", "roc": "targets = 'gfx942'", "cpu": ""}[keys[:3]]
     (cell,) = cells(f"[[build]]\npython = '3.12'\n{keys}\n{targets}")
@@ -257,10 +267,10 @@ def test_the_form_leads_to_the_answer(wide_release, cells, serve, tmp_path):
         "gpu=H100": '"demo==1.0+cu130.torch2.9" "torch==2.9.1+cu130"',
         "gpu=B200&driver=575": "cu128.torch2.9, from driver 570.26 on. The driver compiles it",
         "gpu=H100&platform=windows-x86_64&torch=2.8": f"{PYTORCH}/cu128",
-        "gpu=H100&python=3.12": "There is no wheel for Python 3.12, only for 3.11, 3.13",
+        "gpu=H100&python=3.12": "There is no wheel for Python 3.12, only for 3.11, 3.13.",
         "gpu=H100&torch=2.4": "No wheel for PyTorch 2.4 fits",
         "gpu=V100": "Set GPU to None to see cpu.torch2.9, pure.",
-        "gpu=H100&system=2.17&python=3.11": "There is no wheel for Python 3.11, only for 3.13",
+        "gpu=H100&system=2.17": "This glibc is too old. The wheels need 2.28 or later.",
         "platform=macos-aarch64": '"demo @ http://127.0.0.1',
         "gpu=H100&release=demo 1.1rc1": '"demo==1.1rc1+cu130"',
         "release=other 2.0": '"other @ https://example.org/a%20b/%24%28id%29%26%3C/script%3E/other-',

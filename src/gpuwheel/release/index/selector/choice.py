@@ -97,6 +97,10 @@ def choose(options: Sequence[InstallOption], machine: UserMachine) -> list[Insta
 
     The options come ranked. A wheel that cannot use the machine's GPU never fits.
     """
+    with_gpu_code = [each for each in options if each.toolkit and each.platform == machine.platform]
+    if machine.chips and with_gpu_code:
+        # A refusal is then about these, and is not masked by a wheel that runs anywhere.
+        options = with_gpu_code
     fitting = for_gpus(for_python(for_platform(options, machine), machine), machine)
     fitting = for_torch(fitting, machine)
     return sorted(fitting, key=lambda option: any(chip in option.jit for chip in machine.chips))

@@ -80,7 +80,7 @@ def _fitting(
     if not any(option.toolkit for option in release.options):
         return choice.choose(options, machine)
     try:
-        return choice.choose(options, with_gpus(machine, release, forced))
+        return choice.choose(release.options, with_gpus(machine, release, forced))
     except NoGpuFoundError as reasons:
         has_only_plain = not any(option.toolkit for option in options)
         if has_only_plain or (release.cpu_fallback and not all(each.toolkit for each in options)):
