@@ -37,6 +37,39 @@ runner = ["self-hosted", "h100"]
 install = "it's $HOME: `x` # \\" "
 publish = ["pypi", "release", "index"]
 """
+WITH_EVERY_SETTING = (
+    EVERYTHING
+    + """free-disk = true
+env = { on = "yes" }
+secrets = "TOKEN"
+pull-request.only = { cpu = true }
+schedule = { cron = "17 3 * * 1-5", only = { cuda = "13" } }
+[[ci.steps]]
+before = ["install", "build", "smoke"]
+match = { os = "linux" }
+run = "echo before"
+[[ci.steps]]
+after = "all"
+name = "Say: goodbye"
+env = { WORD = "bye" }
+run = ["cd /", 'echo "$WORD"']
+[[ci.steps]]
+before = "publish"
+service = "github"
+uses = "actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0"
+with = { python-version = "3.13" }
+if = "!github.event.repository.private"
+permissions = { attestations = "write" }
+environment = "signing"
+[[ci.steps]]
+after = "publish"
+run = "ls dist"
+[[external]]
+id = "mac"
+os = "macos"
+files = "dist/*.whl"
+"""
+)
 
 
 @pytest.fixture
@@ -58,8 +91,9 @@ def lint(folder):
 @pytest.mark.toolchain
 def test_workflows_pass_actionlint_and_zizmor(write, tiny):
     lint(ROOT)
-    write("github")
-    lint(tiny)
+    for matrix in (EVERYTHING, WITH_EVERY_SETTING):
+        assert write("github", matrix).status == 0
+        lint(tiny)
     replace_in(GITHUB, "persist-credentials: false", "clean: true")
     with pytest.raises(AssertionError, match="artipacked"):
         lint(tiny)
@@ -114,6 +148,11 @@ def test_job_limits(gpuwheel, write, monkeypatch):
 def test_settings_that_cannot_work(write, table, words):
     result = write("github", f"[[build]]\ncpu = true\n[ci]\n{table}")
     assert (result.status, words in result.err, GITHUB.exists()) == (2, True, False)
+
+
+def test_pypi_may_get_only_the_sdist_if_the_wheels_go_elsewhere(write):
+    result = write("github", "[[build]]\ncpu = true\n[ci]\npublish = ['pypi', 'release']")
+    assert (result.status, "only the sdist" in result.message("ci-setup")) == (0, True)
 
 
 def test_check_and_a_file_of_the_users_own(write):
@@ -184,6 +223,6 @@ def test_gitlab_pipeline_runs_and_its_gate_judges_the_merged_folders(
     assert any(f"{CPU}-n2" in path.read_text() for path in findings)
 
     # The jobs that cannot run here are at least held to GitLab's schema.
-    write("gitlab")
+    write("gitlab", WITH_EVERY_SETTING)
     status, log = pipeline("--list", "--variable", "CI_COMMIT_TAG=v1.0")
     assert (status, "pypi" in log, "release" in log) == (0, True, True), log

@@ -1,7 +1,6 @@
 """Fill in a service's template."""
 
 import functools
-import re
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -46,8 +45,6 @@ class Pipeline:
 
     def text(self, install: str) -> str:
         """Return the pipeline's file. `install` is what its jobs pass to pip."""
-        if self.resources.has_shared_store:
-            install = _with_extra(install, "shared-cache")
         return self._render(install, self.fingerprint)
 
     def text_for_chosen(self, install: str, chosen: Sequence[runs.Buildable]) -> str:
@@ -111,18 +108,6 @@ def _template(service_name: str) -> Template:
 @pass_context
 def _only_options(context: Context, chosen: Sequence[runs.Buildable]) -> str:
     return runs.only_options(context["matrix"], chosen)
-
-
-def _with_extra(install: str, extra: str) -> str:
-    """Add one of gpuwheel's extras to a requirement, URL or path, unless that names extras."""
-    named = re.fullmatch(r"gpuwheel\s*(?P<rest>[<>=!~@].*|)", install, re.IGNORECASE)
-    if "[" in install:
-        return install
-    if named:
-        return f"gpuwheel[{extra}] {named['rest']}".strip()
-    if "://" in install:
-        return f"gpuwheel[{extra}] @ {install}"
-    return f"{install}[{extra}]"
 
 
 def _path_in_repository(matrix: Matrix) -> str:

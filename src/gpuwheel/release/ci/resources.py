@@ -15,8 +15,8 @@ _DEFAULT_TIMEOUT = 6 * 3600
 _RESERVE_SECONDS = 15 * 60
 # The estimate of a cell's disk cannot know the project's own objects, and a full disk costs hours.
 _USABLE_SHARE = 0.75
-# A job that holds the whole release has each wheel twice, and a GPU wheel can have 300 MB.
-_MOST_WHEELS_WITHOUT_FREEING = 20
+# A job that holds the whole release has each wheel twice, and a GPU wheel can have 2 GB.
+_MOST_GPU_WHEELS_WITHOUT_FREEING = 3
 _SHARED_CACHE = "GPUWHEEL_COMPILE_CACHE"
 
 
@@ -67,7 +67,11 @@ class JobResources:
         """Whether the jobs that download every wheel first delete unused tools."""
         if self.matrix.ci.free_disk is not None:
             return self.matrix.ci.free_disk
-        return len(self.matrix.cells) > _MOST_WHEELS_WITHOUT_FREEING
+        labels = self.matrix.ci.runners.get("linux-x86_64")
+        if labels and not hosted_runner(self.service_name, labels):
+            return False
+        gpu_cells = [cell for cell in self.matrix.cells if cell.gpus]
+        return len(gpu_cells) > _MOST_GPU_WHEELS_WITHOUT_FREEING
 
     def uses_services_cache(self, job: CiJob) -> bool:
         """Say whether a job keeps its compiled objects in the service's cache.
@@ -76,12 +80,8 @@ class JobResources:
         """
         if not isinstance(job, CiBuildJob):
             return False
-        return job.host_os == "windows" or not self.has_shared_store
-
-    @property
-    def has_shared_store(self) -> bool:
-        """Whether the builds are told of a compile cache that is not the service's."""
-        return _SHARED_CACHE in (*self.matrix.ci.secrets, *self.matrix.ci.env)
+        has_shared_store = _SHARED_CACHE in (*self.matrix.ci.secrets, *self.matrix.ci.env)
+        return job.host_os == "windows" or not has_shared_store
 
     def build_options(self, job: CiJob) -> str:
         """Return the options of `gpuwheel build` that differ from job to job."""

@@ -13,6 +13,7 @@ from gpuwheel.release.ci.runs import RUN_KINDS, built_by
 
 # plan, bundle, gate and the jobs that publish.
 _JOBS_BESIDES_CELLS = 6
+_WHAT_PYPI_REFUSES = "PyPI takes no wheel with a label, and none with the platform tag linux"
 # The pipelines set these for their own commands.
 _RESERVED_VARIABLES = (
     "GPUWHEEL",
@@ -84,19 +85,29 @@ def _check_destinations(matrix: Matrix) -> None:
         message = f"`{for_wheels_only[0]}` takes only Python packages, and a cell gives an archive"
         raise InputError(message, tip='Set `publish = "release"` under [ci].', where=where)
 
-    has_wheel_for_pypi = any(
-        not each.settings.label and each.settings.platform != "linux"
-        if isinstance(each, Cell)
-        else not each.label and each.goes_to("pypi")
-        for each in released
+    has_other_home = "release" in publish or any(
+        "publish" in (*step.before, *step.after) for step in matrix.ci.steps
     )
-    if "pypi" in publish and not has_wheel_for_pypi and not matrix.index.selector:
-        message = "PyPI takes no wheel with a label, and none with the platform tag linux"
+    if _pypi_gets_no_wheel(matrix) and not has_other_home:
         tip = (
-            'Give one cell of each platform `label = ""`, by an [[override]], '
-            "or set `selector` under [index]."
+            'Give one cell of each platform `label = ""`, by an [[override]]. '
+            'Or add "release" to `publish`, so that the wheels go there.'
         )
-        raise InputError(message, tip=tip, where=where)
+        raise InputError(_WHAT_PYPI_REFUSES, tip=tip, where=where)
+
+
+def _pypi_gets_no_wheel(matrix: Matrix) -> bool:
+    """Say whether a release goes to PyPI with neither a wheel nor the selector to stand for one."""
+    if "pypi" not in matrix.ci.publish or matrix.index.selector:
+        return False
+    for each in built_by(matrix, "release"):
+        if isinstance(each, Cell):
+            is_taken = not each.settings.label and each.settings.platform != "linux"
+        else:
+            is_taken = not each.label and each.goes_to("pypi")
+        if is_taken:
+            return False
+    return True
 
 
 def warn_of_settings(pipeline: Pipeline) -> Iterator[Finding]:
@@ -104,6 +115,15 @@ def warn_of_settings(pipeline: Pipeline) -> Iterator[Finding]:
     matrix = pipeline.matrix
     where = Location(matrix.path)
     yield from _warn_of_size(pipeline)
+    # A mistyped subset would build nothing, and its runs would still be green.
+    yield from (finding for finding in matrix.findings if finding.code == "matcher-unused")
+
+    if _pypi_gets_no_wheel(matrix):
+        message = (
+            f"{_WHAT_PYPI_REFUSES}, so it gets only the sdist, and a plain `pip install` builds "
+            "that. With `selector` under [index], pip would get the right wheel."
+        )
+        yield Finding("note", "ci-setup", message, where=where)
 
     on_github = pipeline.service_name == "github"
     has_schedule = "schedule" in matrix.ci.model_fields_set
