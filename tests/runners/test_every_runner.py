@@ -172,3 +172,20 @@ def test_committed_layer_keeps_what_the_command_left(runner, shell):
     runner.commit(shell("echo kept >/etc/note"), tag, print)
     layer = runner.images.fetch(tag)
     assert runner.capture(shell("cat /etc/note", image=layer.id)) == "kept\n"
+
+
+@pytest.mark.parametrize("runner", ["sandbox"], indirect=True)
+def test_the_sandbox_works_with_a_python_that_needs_a_library_path(
+    runner, shell, tmp_path, monkeypatch
+):
+    python = tmp_path / "python"
+    python.write_text(
+        f'#!/bin/sh\n[ "$LD_LIBRARY_PATH" = /for/python ] && exec {sys.executable} "$@"'
+    )
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/for/python")
+    script = "env | grep LIBRARY_PATH || true"
+    assert runner.capture(shell(script)).strip() == ""
+    own = shell(script, {"LD_LIBRARY_PATH": "/its/own"})
+    assert runner.capture(own).strip() == "LD_LIBRARY_PATH=/its/own"

@@ -36,7 +36,7 @@ class SandboxRunner(HostRunner):
     def open(self, request: RunRequest) -> Iterator[CommandLine]:
         with _copies_as_mounts(request) as copies:
             command = _wrapped(request, [*request.mounts, *copies])
-            yield CommandLine(command, {**request.variables, **request.secrets})
+            yield CommandLine(command, _variables_for_script(request))
 
 
 def local_runner(*, fixed_paths: bool) -> HostRunner:
@@ -77,6 +77,20 @@ def _wrapped(request: RunRequest, mounts: Sequence[Mount]) -> Command:
         "directory": str(request.directory or "/"),
     }
     return [sys.executable, "-I", "-S", _SCRIPT, json.dumps(layout), *request.command]
+
+
+def _variables_for_script(request: RunRequest) -> dict[str, str]:
+    """Return the request's variables, with the library path that gpuwheel's own Python has.
+
+    The Python of GitHub's setup-python cannot start without that on a self-hosted runner. The
+    script gives the command its own value back.
+    """
+    variables = {**request.variables, **request.secrets}
+    if "LD_LIBRARY_PATH" in variables:
+        variables["GPUWHEEL_COMMAND_LIBRARY_PATH"] = variables.pop("LD_LIBRARY_PATH")
+    if "LD_LIBRARY_PATH" in os.environ:
+        variables["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+    return variables
 
 
 @contextlib.contextmanager

@@ -143,6 +143,10 @@ def _main(layout_json: str, *command: str) -> None:
     # A program inherits ignored signals, and Python itself ignores the last two.
     for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    # The library path so far was for this script's Python.
+    os.environ.pop("LD_LIBRARY_PATH", None)
+    if "GPUWHEEL_COMMAND_LIBRARY_PATH" in os.environ:
+        os.environ["LD_LIBRARY_PATH"] = os.environ.pop("GPUWHEEL_COMMAND_LIBRARY_PATH")
     os.execvp(command[0], command)
 
 
