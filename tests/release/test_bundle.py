@@ -82,7 +82,7 @@ def test_prebuilt_library_needs_evidence_or_a_waiver(gpuwheel, duo):
     waiver = "[[waive]]\ncode = 'evidence-missing'\nmatch = { label = 'bundle' }\nreason = 'No XPU'"
     append_to(duo.matrix_path, waiver)
     assert gpuwheel("gate").status == 0
-    assert gpuwheel("plan", "--json").codes() == set()
+    assert gpuwheel("plan", "--json").codes() == {"lock-missing"}
 
 
 @pytest.mark.parametrize(

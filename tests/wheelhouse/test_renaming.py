@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from gpuwheel.binaries.distribution import read_distribution
+from gpuwheel.checks.diff.requirements import requirement_changes
 from gpuwheel.checks.old_name import check_old_name
 from gpuwheel.wheelhouse import packing
 from handmade import HandmadeRelease
@@ -63,6 +65,12 @@ def test_renamed_wheel_installs_under_its_new_name(tmp_path, line_end):
     assert "Name: My.Lib stays" in installed.read_text("METADATA")
     assert (site / "notes.txt").exists()
     assert all(file.locate().exists() for file in installed.files)
+
+
+def test_diff_takes_a_renamed_self_requirement_for_the_same():
+    old = read_distribution(METADATA.encode())
+    renamed = METADATA.replace("My.Lib", "my-lib-cu12").replace("my_lib[", "my-lib-cu12[")
+    assert not list(requirement_changes(old, read_distribution(renamed.encode())))
 
 
 def test_name_is_a_template_that_must_give_a_name(cells, plan):

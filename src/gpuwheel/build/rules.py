@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from packaging.requirements import Requirement
 
-from gpuwheel.backends.base.targets import UnspellableError
-from gpuwheel.backends.dialects import Dialects
 from gpuwheel.build.compile_cache.stores import ObjectStore
 from gpuwheel.build.results import CellResult
 from gpuwheel.checks.old_name import check_old_name
+from gpuwheel.checks.plan_toolchains import check_pytorch_can_spell_targets
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import first_few
 from gpuwheel.core.wheel_names import WheelName
@@ -46,20 +45,12 @@ def check_projects(matrix: Matrix, cells: Iterable[Cell]) -> Iterator[Finding]:
             message = "A bundle joins wheels, and this cell gives an archive. Remove [bundle]."
             yield Finding("error", "bundle-conflict", message, cell.id)
         if _builds_with_pytorch(cell, declared_requirements):
-            yield from _check_pytorch_can_spell_targets(cell)
+            yield from check_pytorch_can_spell_targets(cell, "error")
 
 
 def _builds_with_pytorch(cell: Cell, declared_requirements: Iterable[Requirement]) -> bool:
     added_requirements = [Requirement(text) for text in cell.settings.build_requires]
     return bool(cell.torch_choice) or names_torch([*declared_requirements, *added_requirements])
-
-
-def _check_pytorch_can_spell_targets(cell: Cell) -> Iterator[Finding]:
-    """Report a target that PyTorch's extension builder cannot be asked to compile."""
-    try:
-        _ = Dialects(cell.targets).torch
-    except UnspellableError as error:
-        yield Finding("error", "target-unsupported", error.advice, cell.id, cell.where)
 
 
 def check_wheel_names(results: Iterable[CellResult]) -> Iterator[Finding]:

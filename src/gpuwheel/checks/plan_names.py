@@ -77,7 +77,12 @@ def _check_bundles(
         selected_first_members.add(first.id)
         mine, theirs = names[cell.id], names[first.id]
         is_renamed = bool(cell.settings.name or first.settings.name)
-        if mine.label != theirs.label or (is_renamed and mine.distribution != theirs.distribution):
+        if mine.is_archive:
+            message = "A bundle joins wheels, and this cell gives an archive. Remove [bundle]."
+            yield Finding("warning", "bundle-conflict", message, cell.id, cell.where)
+        elif mine.label != theirs.label or (
+            is_renamed and mine.distribution != theirs.distribution
+        ):
             message = (
                 f"It has another `name` or `label` than {first.id}, so their wheels cannot be "
                 "joined. Give every cell of a bundle the same."

@@ -4,17 +4,17 @@
 those are asked here too. The rest is a forecast of what an archive or a compiler would answer.
 """
 
-import functools
 import shlex
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
+from gpuwheel.backends.base.targets import UnspellableError
+from gpuwheel.backends.dialects import Dialects
 from gpuwheel.core.errors import InputError, Location
-from gpuwheel.core.findings import Finding
+from gpuwheel.core.findings import Finding, Severity
 from gpuwheel.core.text import first_few
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix, find_matrix
-from gpuwheel.project.metadata import read_metadata
+from gpuwheel.project.metadata import BuildMetadata, read_metadata
 from gpuwheel.toolchains.model import LockedToolchain, ToolchainRequest
 from gpuwheel.toolchains.other_hosts import request_here
 from gpuwheel.toolchains.request import toolchain_of, why_no_toolchain
@@ -32,33 +32,42 @@ def check_toolchains(matrix: Matrix, cells: Sequence[Cell]) -> Iterator[Finding]
         yield Finding("warning", "lock-missing", _as_sentences(error), where=error.where)
         lock = None
 
-    metadata_of = functools.cache(read_metadata)
-    source_dirs = {}
+    projects: dict[object, BuildMetadata] = {}
     unlocked = []
     for cell in cells:
         if cell.torch_conflict:
             continue  # That is an error of its own.
-        problem = why_no_toolchain(cell)
-        if not problem:
-            try:
-                if cell.project_key not in source_dirs:
-                    source_dirs[cell.project_key] = _directory_to_read(matrix, cell)
-                project = metadata_of(source_dirs[cell.project_key])
-                request = request_here(cell, project, lock or [])
-            except InputError as error:
-                problem = _as_sentences(error)
-            else:
-                is_locked = any(entry.answers(request) for entry in lock or [])
-                problem = _forecast(cell, request, is_locked=is_locked)
-                if not is_locked:
-                    unlocked.append(cell.id)
-        if problem:
-            yield Finding("warning", "not-buildable", problem, cell.id, cell.where)
+        if refusal := why_no_toolchain(cell):
+            yield _not_buildable(cell, refusal)
+            continue
+        try:
+            if cell.project_key not in projects:
+                projects[cell.project_key] = _read_project(matrix, cell)
+            request = request_here(cell, projects[cell.project_key], lock or [])
+        except InputError as error:
+            yield _not_buildable(cell, _as_sentences(error))
+            continue
+
+        is_locked = any(entry.answers(request) for entry in lock or [])
+        if not is_locked:
+            unlocked.append(cell.id)
+        if problem := _forecast(cell, request, is_locked=is_locked):
+            yield _not_buildable(cell, problem)
+        if request.has_torch and not cell.unspellable:
+            yield from check_pytorch_can_spell_targets(cell, "warning")
 
     if cells and not has_lock:
         yield _lock_note(matrix, "There is no lock yet")
     elif unlocked and lock is not None:
         yield _lock_note(matrix, f"The lock has no current toolchain for {first_few(unlocked)}")
+
+
+def check_pytorch_can_spell_targets(cell: Cell, severity: Severity) -> Iterator[Finding]:
+    """Report a target that PyTorch's extension builder cannot be asked to compile."""
+    try:
+        _ = Dialects(cell.targets).torch
+    except UnspellableError as error:
+        yield Finding(severity, "target-unsupported", error.advice, cell.id, cell.where)
 
 
 def _read_lock(matrix: Matrix) -> list[LockedToolchain]:
@@ -68,12 +77,16 @@ def _read_lock(matrix: Matrix) -> list[LockedToolchain]:
     return read_lock(matrix.lock_path)
 
 
-def _directory_to_read(matrix: Matrix, cell: Cell) -> Path:
-    """Return the cell's project. A matrix that names none may be planned before there is one."""
+def _read_project(matrix: Matrix, cell: Cell) -> BuildMetadata:
+    """Read the cell's project. A matrix that gives no `path` may be planned before there is one."""
+    matrix.source_root(cell)  # This raises unless the project lies in it.
     if cell.settings.path is None:
-        return matrix.source_dir(cell)
-    matrix.source_root(cell)
-    return matrix.project_dir(cell)
+        return read_metadata(matrix.source_dir(cell))
+    return read_metadata(matrix.project_dir(cell))
+
+
+def _not_buildable(cell: Cell, message: str) -> Finding:
+    return Finding("warning", "not-buildable", message, cell.id, cell.where)
 
 
 def _forecast(cell: Cell, request: ToolchainRequest, *, is_locked: bool) -> str | None:

@@ -58,7 +58,9 @@ def run(args: Namespace, output: Output) -> int:
         cells_as_json.append(described)
     if rows or not report.failures:
         output.table(["Cell", "Compiler", "nvcc", "Python"], rows)
-    if not report.failures:
+    if not matrix.lock_path.exists() and not cells:
+        output.say("\nThere is no cell, so no lock is needed.")
+    elif not report.failures:
         output.say(f"\n{shown(matrix.lock_path)} is current.")
 
     findings = matrix.waive(report.findings)

@@ -22,8 +22,8 @@ def requirement_changes(old: Distribution | None, new: Distribution | None) -> I
         return
     yield from _floor_change("Python", _python_floor(old), _python_floor(new), minor=False)
 
-    old_floors = _floors(old)
-    new_floors = _floors(new)
+    old_floors = _floors(old, old.name)
+    new_floors = _floors(new, old.name)
     for (name, extra), before in old_floors.items():
         title = _title(name, extra)
         # What an extra used to bring may now be installed for everyone.
@@ -50,11 +50,12 @@ def _floor_change(name: str, old: Version, new: Version, *, minor: bool) -> Iter
         )
 
 
-def _floors(distribution: Distribution) -> dict[tuple[str, str], Version]:
+def _floors(distribution: Distribution, own_name: str) -> dict[tuple[str, str], Version]:
     """Return the oldest version that is admitted, by the package's name and the extra.
 
     A package can be listed once for each Python or platform, and then the oldest counts. A line
-    that is not valid is compared as text.
+    that is not valid is compared as text. An extra that requires the distribution itself is filed
+    under `own_name`, so that renaming a wheel loses no requirement.
     """
     floors: dict[tuple[str, str], Version] = {}
     for text in distribution.requirements:
@@ -64,7 +65,10 @@ def _floors(distribution: Distribution) -> dict[tuple[str, str], Version]:
             floors[text, ""] = _ANY_VERSION
             continue
         extra = _EXTRA.search(str(requirement.marker or ""))
-        key = (canonicalize_name(requirement.name), canonicalize_name(extra[1]) if extra else "")
+        name = canonicalize_name(requirement.name)
+        if name == canonicalize_name(distribution.name):
+            name = canonicalize_name(own_name)
+        key = (name, canonicalize_name(extra[1]) if extra else "")
         floor = _floor_of(requirement.specifier)
         floors[key] = min(floor, floors.get(key, floor))
     return floors
