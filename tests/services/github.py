@@ -148,7 +148,9 @@ class GitHub(StandIn):
                 files = [member for member in tar if member.isfile()]
                 self.site = {member.name: tar.extractfile(member).read() for member in files}
         status = "errored" if error else "built"
-        self._builds.append({"status": status, "commit": commit, "error": {"message": error}})
+        url = f"{self.url}/api/repos/{self.repository}/pages/builds/{next(self._ids)}"
+        build = {"url": url, "status": status, "commit": commit, "error": {"message": error}}
+        self._builds.append(build)
 
     # Tokens.
 

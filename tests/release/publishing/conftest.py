@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from gpuwheel.core.files import remove_tree
+from gpuwheel.core.templating import template
 from gpuwheel.release.publishing import api
+from gpuwheel.release.report import pages as report_pages
 from handmade import HandmadeRelease
 from helpers import commit_all
 from services.github import GitHub
@@ -29,6 +31,7 @@ PERMISSIONS = {
     "index": {"contents": "write", "pages": "write"},
     "pypi": {"contents": "read", "pages": "read", "id_token": "write"},
 }
+_TEMPLATES = {}
 
 
 class Project:
@@ -48,7 +51,7 @@ class Project:
         Path("pyproject.toml").write_text(f'[project]\nname = "demo"\nversion = "{version}"\n')
         ci = f"[ci]\ninstall = 'gpuwheel'\npublish = {json.dumps(publish)}\n"
         Path("gpuwheel.toml").write_text(MATRIX + ci + textwrap.dedent(more))
-        Path(".gitignore").write_text("public/\n")
+        Path(".gitignore").write_text("public/\ndist/\n")
         self.commit = commit_all(self.directory)
         self.build(**build_options)
 
@@ -138,6 +141,18 @@ def pauses(monkeypatch):
     seconds = []
     monkeypatch.setattr(api, "pause", seconds.append)
     return seconds
+
+
+@pytest.fixture(autouse=True)
+def _report_compiled_once(monkeypatch):
+    """Compiling the report's templates anew for each job would be a third of these tests' time."""
+
+    def load_once(package, name, *args, **options):
+        if name not in _TEMPLATES:
+            _TEMPLATES[name] = template(package, name, *args, **options)
+        return _TEMPLATES[name]
+
+    monkeypatch.setattr(report_pages, "template", load_once)
 
 
 @pytest.fixture(autouse=True)

@@ -97,3 +97,13 @@ def test_the_artifacts_of_a_gitlab_job(tmp_path, write_matrix, monkeypatch, host
         with (tmp_path / "sparse.whl").open("wb") as file:
             file.truncate(size)
         assert [each.code for each in limits.check_job_artifacts([tmp_path], matrix)] == codes
+
+
+def test_a_file_that_the_selector_keeps_off_pypi_may_be_large(project, monkeypatch):
+    monkeypatch.setattr(limits, "PYPI_FILE_BYTES", 100)
+    project.prepare(publish=["release", "index", "pypi"], more="[[exclude]]\nn = 1")
+    assert "demo-1.0.tar.gz has" in project.gate().message("size-limit")
+    project.prepare(
+        publish=["release", "index", "pypi"], more="[[exclude]]\nn = 1\n[index]\nselector = true"
+    )
+    assert project.gate().findings() == []

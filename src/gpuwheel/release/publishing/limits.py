@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpuwheel.core.cache import scratch_directory
 from gpuwheel.core.findings import Finding, Severity
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.release.ci.services import SERVICES
@@ -39,7 +40,12 @@ def with_limits_checked(verdict: Verdict, matrix: Matrix, service: str | None = 
     there is none, what either of them would refuse is a warning.
     """
     files = release_files(verdict)
-    findings = list(_check_pypi(files, matrix))
+    findings: list[Finding] = []
+    if "pypi" in matrix.ci.publish:
+        findings += _check_pypi(going_to("pypi", files), matrix)
+    if findings and matrix.index.selector:
+        # Making the selectors reads every wheel, so it is done only where it can matter.
+        findings = list(_check_pypi(_beside_selectors(verdict, matrix), matrix))
     services = [service] if service else _services_in_use()
     for name in services or SERVICES:
         severity: Severity = "error" if services else "warning"
@@ -72,12 +78,16 @@ def _services_in_use() -> list[str]:
     return [name for name, each in SERVICES.items() if (each.directory / each.file_name).exists()]
 
 
+def _beside_selectors(verdict: Verdict, matrix: Matrix) -> list[ReleaseFile]:
+    """Return the files that still go to PyPI where the selectors do, which are small."""
+    from gpuwheel.release.index.selector_sdist import write_selectors  # The gate rarely needs it.
+
+    with scratch_directory() as scratch:
+        withheld = write_selectors(verdict, matrix, scratch, url="https://example.invalid").withheld
+    return [file for file in going_to("pypi", release_files(verdict)) if file.name not in withheld]
+
+
 def _check_pypi(files: Sequence[ReleaseFile], matrix: Matrix) -> Iterator[Finding]:
-    if "pypi" not in matrix.ci.publish:
-        return
-    files = going_to("pypi", files)
-    if matrix.index.selector:
-        files = [file for file in files if file.name.endswith(".whl")]
     remedy = "Make it smaller, or ask PyPI for more and set `max-pypi-file` under [publishing]."
     most_bytes = matrix.publishing.max_pypi_file or PYPI_FILE_BYTES
     yield from _check_sizes(files, _FileLimit("PyPI", most_bytes, remedy))

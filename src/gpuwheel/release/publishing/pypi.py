@@ -33,6 +33,7 @@ _REMEDIES = {
     "publisher. A pending publisher creates one project a run.",
     "too large": "Ask PyPI to raise the project's limit.",
     "previously used": "Release it under a new version.",
+    "releases older than": "Release it under a new version.",
 }
 
 

@@ -47,17 +47,19 @@ def write_receipt(commit: str, files: Iterable[ReleaseFile], directory: Path) ->
 def read_receipts(job: PublishingJob, stored: StoredRelease, scratch: Path) -> dict[str, Receipt]:
     """Download the receipts of a release, and return them by their names."""
     receipts = {}
-    for name in filter(is_receipt, stored.hashes):
+    for name in filter(is_receipt, stored.names):
         path = scratch / "receipts" / name
         job.store.download(name, path)
         receipts[name] = Receipt.read(path, "receipt")
     return receipts
 
 
-def differing(files: Iterable[ReleaseFile], stored: StoredRelease) -> list[ReleaseFile]:
+def differing(
+    job: PublishingJob, files: Iterable[ReleaseFile], stored: StoredRelease
+) -> list[ReleaseFile]:
     """Return the files whose names the release has given to other bytes."""
-    present = [file for file in files if file.name in stored.hashes]
-    return [file for file in present if stored.hashes[file.name]() != file.sha256]
+    present = [file for file in files if file.name in stored.names]
+    return [file for file in present if job.store.sha256_of(file.name) != file.sha256]
 
 
 def fetch_earlier_builds(
@@ -67,14 +69,14 @@ def fetch_earlier_builds(
 
     It is an error if the gate did not pass one of them for this commit.
     """
-    names = [file.name for file in differing(files, stored)]
+    names = [file.name for file in differing(job, files, stored)]
     if not names:
         return {}, []
     passed: set[tuple[str, str]] = set()
     for receipt in read_receipts(job, stored, scratch).values():
         if receipt.commit == job.commit:
             passed.update(receipt.files.items())
-    unknown = [name for name in names if (name, stored.hashes[name]()) not in passed]
+    unknown = [name for name in names if (name, job.store.sha256_of(name)) not in passed]
     if unknown:
         return {}, [report_taken_names(job, unknown)]
 
@@ -84,7 +86,7 @@ def fetch_earlier_builds(
             # The index takes a wheel's subject from the name of its directory.
             path = scratch / "earlier" / file.path.parent.name / file.name
             job.store.download(file.name, path)
-            if sha256_of(path) != stored.hashes[file.name]():
+            if sha256_of(path) != job.store.sha256_of(file.name):
                 raise GpuwheelError(f"{file.name} arrived with the wrong hash", tip=RUN_AGAIN)
             earlier[file.name] = ReleaseFile.of(path)
     message = (
@@ -99,6 +101,6 @@ def report_taken_names(job: PublishingJob, names: Sequence[str]) -> Finding:
     message = (
         f"The release {job.tag} has {first_few(names)} already, with other bytes that no run for "
         "this commit put there. Was the tag moved? A published file is never replaced, since users "
-        "pin its hash. Release this commit under a new version."
+        "pin its hash. Use a new version or, if nobody has had those files, delete them."
     )
     return Finding("error", "file-published", message, waivable=False)

@@ -95,11 +95,11 @@ def _to_release(release: _Release) -> Publication:
         return Publication(findings)
 
     assets = _assets(release)
-    taken = receipts.differing(assets, stored)
+    taken = receipts.differing(release.job, assets, stored)
     if taken:
         names = [file.name for file in taken]
         return Publication([receipts.report_taken_names(release.job, names)])
-    missing = [file for file in assets if file.name not in stored.hashes]
+    missing = [file for file in assets if file.name not in stored.names]
     if stored.state == "locked" and missing:
         raise GpuwheelError(
             f"the release {release.tag.name} is published and immutable, so it cannot get "
@@ -113,7 +113,7 @@ def _to_release(release: _Release) -> Publication:
         write_text(release.scratch / REPORT_NAME, as_html(release.verdict))
         report = ReleaseFile.of(release.scratch / REPORT_NAME)
         receipt = receipts.write_receipt(release.job.commit, assets, release.scratch)
-        uploads = [file for file in (receipt, *assets, report) if file.name not in stored.hashes]
+        uploads = [file for file in (receipt, *assets, report) if file.name not in stored.names]
         _upload(release, uploads, assets)
 
     names = [file.name for file in going_to("release", release.files)]
@@ -148,10 +148,10 @@ def _clear_draft(release: _Release, stored: StoredRelease) -> StoredRelease:
 
     wanted = {(file.name, file.sha256) for file in assets}
     outdated = {each for receipt in others.values() for each in receipt.files.items()} - wanted
-    names = [name for name in stored.hashes if (name, stored.hashes[name]()) in outdated]
+    names = [name for name in stored.names if (name, job.store.sha256_of(name)) in outdated]
     # The receipts go last, since they are what lets a later run finish this.
     for name in [*names, REPORT_NAME, *others]:
-        if name in stored.hashes:
+        if name in stored.names:
             release.log(f"Deleting {name}, which an earlier run left in the draft")
             job.store.discard(name)
     return job.store.read()
@@ -172,8 +172,8 @@ def _upload(
         store.upload(file)
 
     stored = store.read()
-    absent = [file for file in assets if file.name not in stored.hashes]
-    wrong = [file.name for file in absent or receipts.differing(assets, stored)]
+    absent = [file for file in assets if file.name not in stored.names]
+    wrong = [file.name for file in absent or receipts.differing(release.job, assets, stored)]
     if wrong:
         raise GpuwheelError(f"the release does not have {first_few(wrong)} as sent", tip=RUN_AGAIN)
 
@@ -190,7 +190,7 @@ def _with_earlier_builds(
 def _as_released(release: _Release) -> tuple[_Release, list[Finding]]:
     """Return the files as the tag's release has them, so that every place gets the same bytes."""
     stored = release.job.store.read()
-    released = stored.hashes if stored.state != "draft" else {}
+    released = stored.names if stored.state != "draft" else ()
     missing = [file.name for file in _assets(release) if file.name not in released]
     if missing:
         raise GpuwheelError(

@@ -1,7 +1,7 @@
 """What publishing needs of a CI service. `github` and `gitlab` each provide it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -25,8 +25,8 @@ class StoredRelease:
 
     state: Literal["absent", "draft", "published", "locked"]
     """A locked release is a published one that takes no more files."""
-    hashes: Mapping[str, Callable[[], str]] = field(default_factory=dict)
-    """By name, what gives the SHA-256 of each whole file. That can take a download."""
+    names: Collection[str] = ()
+    """The names of its files, without those whose upload broke off."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,9 @@ class ReleaseStore(Protocol):
 
     def read(self) -> StoredRelease:
         """Look at what is there now. The other methods may rely on the last look."""
+
+    def sha256_of(self, name: str) -> str:
+        """Return the hash of one of its files."""
 
     def download(self, name: str, target: Path) -> None: ...
 

@@ -38,6 +38,8 @@ class GitHubPages:
         self._remote = f"{repository_url}.git"
         self._tag = tag
         self._token = token
+        self._head = ""
+        """The branch's commit, once the release is in it."""
 
     def index_url(self) -> str | None:
         return _index_url(self._api.get("pages"))
@@ -82,6 +84,7 @@ class GitHubPages:
             if not api.with_retries(lambda: self._push(scratch, head)):
                 logger.debug("%s has moved on, so the index is made again", _BRANCH)
                 return None
+        self._head = self._git(scratch, "rev-parse", "HEAD")
         return Publication(findings, [file.name for file in update.added])
 
     def _push(self, scratch: Path, old_head: str) -> bool:
@@ -148,14 +151,15 @@ class GitHubPages:
         if site.get("build_type") == "workflow" or site.get("source") != _SOURCE:
             return _not_live("warning", f"the Pages site is made from something else. {how}")
 
-        earlier_build = self._api.get("pages/builds/latest")
-        self._api.request("POST", "pages/builds")
+        earlier = self._api.get("pages/builds/latest") or {}
+        self._api.request("POST", "pages/builds", allow=[HTTPStatus.CONFLICT])
         for _ in range(_MOST_POLLS):
-            build = self._api.get("pages/builds/latest")
-            status = build["status"] if build and build != earlier_build else "queued"
-            if status == "built":
+            # GitHub may list the new build late, and counts the one that it supersedes as failed.
+            build = self._api.get("pages/builds/latest") or {}
+            is_new = build.get("url") != earlier.get("url")
+            if build.get("status") == "built" and (is_new or build["commit"] == self._head):
                 return []
-            if status == "errored":
+            if build.get("status") == "errored" and is_new:
                 cause = build["error"]["message"]
                 return _not_live("error", f"the Pages build failed: {cause} {api.RUN_AGAIN}")
             api.pause(_POLL_SECONDS)

@@ -4,9 +4,8 @@ A new one starts as a draft, and is published only once it has every file. So no
 release, and it does not matter whether the repository makes its releases immutable.
 """
 
-import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -44,13 +43,22 @@ class GitHubRelease:
         if not self._find_release():
             return StoredRelease("absent")
         self._list_assets()
-        hashes: dict[str, Callable[[], str]] = {}
-        for name, asset in self._assets.items():
-            if asset["state"] == "uploaded":
-                hashes[name] = functools.partial(self._sha256_of, asset)
+        names = {name for name, asset in self._assets.items() if asset["state"] == "uploaded"}
         if self._release["draft"]:
-            return StoredRelease("draft", hashes)
-        return StoredRelease("locked" if self._release.get("immutable") else "published", hashes)
+            return StoredRelease("draft", names)
+        return StoredRelease("locked" if self._release.get("immutable") else "published", names)
+
+    def sha256_of(self, name: str) -> str:
+        """Return an asset's digest. Older assets and older servers have none, so it is fetched."""
+        asset = self._assets[name]
+        algorithm, _, digest = str(asset.get("digest")).partition(":")
+        if algorithm == "sha256":
+            return digest
+        if asset["id"] not in self._hashes_by_id:
+            with scratch_directory() as scratch:
+                self.download(name, scratch / name)
+                self._hashes_by_id[asset["id"]] = sha256_of(scratch / name)
+        return self._hashes_by_id[asset["id"]]
 
     def download(self, name: str, target: Path) -> None:
         self._api.download(self._assets[name]["url"], target)
@@ -138,10 +146,13 @@ class GitHubRelease:
         """Stop the job of a tag that is gone. GitHub would make it anew, on the default branch."""
         response = self._api.request(
             "GET",
-            f"commits/refs/tags/{quote(self._tag)}",
+            f"commits/tags/{quote(self._tag)}",
             headers={"Accept": "application/vnd.github.sha"},
             allow=[HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY],
         )
+        if response.status_code == HTTPStatus.NOT_FOUND:
+            # An unknown tag gives 422. This is about the repository, and the next request says so.
+            return
         if not response.ok or response.text.strip() != self._commit:
             raise GpuwheelError(
                 f"the tag {self._tag} was moved or deleted after this run began",
@@ -165,14 +176,3 @@ class GitHubRelease:
     def _list_assets(self) -> None:
         assets = self._api.get_all(self._release["assets_url"])
         self._assets = {asset["name"]: asset for asset in assets}
-
-    def _sha256_of(self, asset: dict[str, Any]) -> str:
-        """Return an asset's hash. Older assets and older servers have no digest."""
-        algorithm, _, digest = str(asset.get("digest")).partition(":")
-        if algorithm == "sha256":
-            return digest
-        if asset["id"] not in self._hashes_by_id:
-            with scratch_directory() as scratch:
-                self._api.download(asset["url"], scratch / "asset")
-                self._hashes_by_id[asset["id"]] = sha256_of(scratch / "asset")
-        return self._hashes_by_id[asset["id"]]

@@ -1,8 +1,7 @@
 """A release on GitLab. Its files lie in the package registry, and it links to them."""
 
-import functools
-from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -24,13 +23,15 @@ class GitLabRelease:
         self._api = api
         self._path = f"releases/{quote(tag, safe='')}"
         self._package = registry.package(WHEELS, slug)
+        self._hashes: dict[str, str] = {}
         self.files_url = self._package.url
 
     def read(self) -> StoredRelease:
-        hashes: dict[str, Callable[[], str]] = {}
-        for name, sha256 in self._package.hashes().items():
-            hashes[name] = functools.partial(str, sha256)
-        return StoredRelease("published" if hashes else "absent", hashes)
+        self._hashes = self._package.hashes()
+        return StoredRelease("published" if self._hashes else "absent", self._hashes.keys())
+
+    def sha256_of(self, name: str) -> str:
+        return self._hashes[name]
 
     def download(self, name: str, target: Path) -> None:
         self._package.download(name, target)
@@ -79,7 +80,8 @@ class GitLabRelease:
         # GitLab has no mark for either case: the latest release is the one with the latest date.
         dates = {each["tag_name"]: _date_of(each) for each in self._api.get_all("releases")}
         higher = tag.highest_above(dates)
-        if higher and (not release or _date_of(release) >= dates[higher]):
+        date = _date_of(release) if release else datetime.now(UTC)
+        if higher and date >= dates[higher]:
             changes["released_at"] = (dates[higher] - timedelta(seconds=1)).isoformat()
         return changes
 
