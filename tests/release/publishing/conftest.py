@@ -1,18 +1,19 @@
 import io
 import json
 import os
+import shutil
 import tarfile
 import textwrap
 from pathlib import Path
 
 import pytest
 
-from gpuwheel.core.files import remove_tree
+from gpuwheel.core.files import digest_of, remove_tree
 from gpuwheel.core.templating import template
 from gpuwheel.release.publishing import api
 from gpuwheel.release.report import pages as report_pages
 from handmade import HandmadeRelease
-from helpers import commit_all
+from helpers import commit_all, git
 from services.github import GitHub
 from services.gitlab import GitLab
 from services.pypi import PyPI
@@ -40,25 +41,41 @@ class Project:
     One of the wheels has no label, and so goes to PyPI.
     """
 
-    def __init__(self, directory, gpuwheel):
+    def __init__(self, directory, gpuwheel, first_builds):
         self.directory = directory
         self._gpuwheel = gpuwheel
         self._builds = 0
+        self._first_builds = first_builds
 
     def prepare(self, version="1.0", *, publish=("release", "index"), more="", **build_options):
         """Commit a version, and build it."""
         self.version = version
+        # Most tests start alike, and copying is faster than building.
+        saved = self._first_builds / digest_of([version, publish, more, build_options])
+        is_first = not self._builds
+        if is_first and saved.exists():
+            shutil.copytree(saved, self.directory.parent, dirs_exist_ok=True)
+            self.commit = git(self.directory, "rev-parse", "HEAD")
+            self._use_new_wheelhouse()
+            return
+
         Path("pyproject.toml").write_text(f'[project]\nname = "demo"\nversion = "{version}"\n')
         ci = f"[ci]\ninstall = 'gpuwheel'\npublish = {json.dumps(publish)}\n"
         Path("gpuwheel.toml").write_text(MATRIX + ci + textwrap.dedent(more))
         Path(".gitignore").write_text("public/\ndist/\n")
         self.commit = commit_all(self.directory)
         self.build(**build_options)
+        if is_first:
+            for directory in (self.directory, self.wheelhouse):
+                shutil.copytree(directory, saved / directory.name)
+
+    def _use_new_wheelhouse(self):
+        self._builds += 1
+        self.wheelhouse = self.directory.parent / f"wheelhouse-{self._builds}"
 
     def build(self, *, size=0, evidence=True):
         """Fill a new wheelhouse, as a run of the pipeline does, with bytes of its own."""
-        self._builds += 1
-        self.wheelhouse = self.directory.parent / f"wheelhouse-{self._builds}"
+        self._use_new_wheelhouse()
         house = HandmadeRelease(Path("gpuwheel.toml"), self.wheelhouse, version=self.version)
         for cell_id in house.cells:
             files = {"demo/build": b"%d" % self._builds + os.urandom(size)}
@@ -128,11 +145,16 @@ class Project:
         return self._gpuwheel("gate", "--json", "--out", self.wheelhouse, *args)
 
 
+@pytest.fixture(scope="session")
+def first_builds(tmp_path_factory):
+    return tmp_path_factory.mktemp("first-builds")
+
+
 @pytest.fixture
-def project(tmp_path, monkeypatch, gpuwheel):
+def project(tmp_path, monkeypatch, gpuwheel, first_builds):
     (tmp_path / "demo").mkdir()
     monkeypatch.chdir(tmp_path / "demo")
-    return Project(tmp_path / "demo", gpuwheel)
+    return Project(tmp_path / "demo", gpuwheel, first_builds)
 
 
 @pytest.fixture(autouse=True)

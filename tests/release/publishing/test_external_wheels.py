@@ -1,9 +1,8 @@
 """Wheels that were built elsewhere are published with the rest."""
 
 import json
-from pathlib import Path
 
-from local_index import write_wheel
+from handmade import foreign_wheel
 
 EXTERNALS = """
 [[external]]
@@ -25,19 +24,18 @@ ARM, INTEL, PURE = (
 def test_each_goes_where_it_may_and_a_rebuilt_one_replaces_nothing(project, gitlab, pypi, gpuwheel):
     def admit(content, *names):
         for name in names:
-            tag = name.removeprefix("demo-1.0-").removesuffix(".whl")
-            write_wheel(Path("dist"), "demo", "1.0", {"demo/__init__.py": content}, tag=tag)
+            foreign_wheel("dist", name.removesuffix(".whl"), {"demo/__init__.py": content})
         result = gpuwheel("build", "--only=macos", "--only=pure", "--out", project.wheelhouse)
         assert result.status == 0, result.text
 
     pypi.trust(gitlab, projects=["demo"])
     project.prepare(publish=["release", "index", "pypi"], more=EXTERNALS)
     project.tag(gitlab)
-    admit("first = 1", ARM, INTEL, PURE)
+    admit(b"first = 1", ARM, INTEL, PURE)
     released = project.files
     assert project.job(gitlab, "release").status == 0
 
-    admit("second = 2", INTEL)
+    admit(b"second = 2", INTEL)
     assert project.files[INTEL] != released[INTEL]
     for place in ("index", "pypi"):
         result = project.job(gitlab, place)

@@ -105,3 +105,14 @@ def test_the_selector_takes_the_sdists_place_once_the_index_is_served(
         assert (result.status, result.findings()) == (0, [])
     assert "demo-1.0.tar.gz" in pypi.files
     assert pypi.files["demo-1.0.tar.gz"] != project.files["demo-1.0.tar.gz"]
+
+
+def test_the_sdist_can_go_alone_and_with_a_token_from_a_secret(project, github, pypi):
+    more = "[[exclude]]\nn = 1\n[publishing]\npypi-secret = 'PYPI_API_TOKEN'"
+    project.prepare(publish=["release", "pypi"], more=more)
+    project.tag(github)
+    project.job(github, "release")
+    result = project.job(github, "pypi", env={"UV_PUBLISH_TOKEN": ""})
+    assert "the secret PYPI_API_TOKEN is empty" in result.text
+    assert project.job(github, "pypi", env={"UV_PUBLISH_TOKEN": pypi.token("demo")}).status == 0
+    assert list(pypi.files) == ["demo-1.0.tar.gz"]

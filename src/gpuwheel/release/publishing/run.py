@@ -229,6 +229,9 @@ def _to_index(release: _Release) -> Publication:
 def _to_pypi(release: _Release) -> Publication:
     """Upload the files that PyPI takes. This goes last, since it cannot be undone."""
     matrix = release.matrix
+    if matrix.publishing.pypi_secret and not pypi.has_credentials():
+        message = f"the secret {matrix.publishing.pypi_secret} is empty in this job"
+        raise InputError(message, tip="Set it for the repository, or for its environment `pypi`.")
     findings: list[Finding] = []
     if "release" in matrix.ci.publish:
         release, findings = _as_released(release)
@@ -270,7 +273,7 @@ def _report_taken_on_pypi(name: str, matrix: Matrix, *, can_go_on: bool) -> Find
     else:
         message += (
             "This job cannot get a second upload token, so any files after that one were not sent. "
-            "Retry the job of the pipeline that sent it, or run this one with UV_PUBLISH_TOKEN."
+            "Retry the job of the pipeline that sent it, or set `pypi-secret` under [publishing]."
         )
     return Finding(severity, "file-published", message, waivable=False)
 
