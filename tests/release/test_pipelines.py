@@ -142,6 +142,7 @@ def test_job_limits(gpuwheel, write, monkeypatch):
         ("install = '${{ secrets.A }}'", "GitHub would evaluate"),
         ("install = '.'\npublish = 'pypi'", "PyPI takes no wheel with a label"),
         ("install = '.'\npublish = 'index'", "links to the release's files"),
+        ("publish = 'pypi'\n[index]\nselector = true", "where the index is served"),
         ("runners = { linux-arm = 'a' }", "Did you mean 'linux-aarch64'"),
     ],
 )

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from gpuwheel.cli import options
+from gpuwheel.cli import options, publish
 from gpuwheel.cli.output import Output, shown
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.findings import has_errors
@@ -40,11 +40,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="ID",
         help="for the pipeline's own use: fail if the matrix has changed it since it got this id",
     )
+    publish.add_arguments(parser)
     options.add_wheelhouse(parser)
 
 
 def run(args: Namespace, output: Output) -> int:
     """Write or check the pipeline, and print its path."""
+    if args.publish:
+        return publish.run(args, output)
     if args.jobs or args.written_from:
         return _serve_running_pipeline(args, output)
     if args.only:

@@ -78,6 +78,10 @@ def _check_destinations(matrix: Matrix) -> None:
         message = "the index links to the release's files, but the pipeline makes no release"
         raise InputError(message, tip='Add "release" to `publish`.', where=where)
 
+    if "pypi" in publish and matrix.index.selector and not ("index" in publish or matrix.index.url):
+        tip = 'Set `url` under [index], or add "index" to `publish`.'
+        raise InputError("the selector must know where the index is served", tip=tip, where=where)
+
     released = built_by(matrix, "release")
     cells = [each for each in released if isinstance(each, Cell)]
     for_wheels_only = [place for place in publish if place in ("pypi", "index")]
