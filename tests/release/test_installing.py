@@ -62,11 +62,24 @@ def test_plain_pip_install_gets_the_wheel_of_each_forced_gpu(served, tmp_path):
     assert all(file.locate().exists() for file in installed.files)
 
 
-def test_uv_keeps_a_choice_for_each_setting(user):
-    user.run("uv pip install demo -C gpu=7.0")
+def test_uv_keeps_a_choice_for_each_setting(served, user):
+    install = f"uv pip install {served.selector}"
+    user.run(f"{install} -C gpu=7.0")
     assert user.origins("demo", "torch") == ("cu128.torch2.9", "cu128")
-    user.run("uv pip uninstall demo torch && uv pip install demo -C gpu=sm_120")
+    user.run(f"uv pip uninstall demo torch && {install} -C gpu=sm_120")
     assert user.origins("demo", "torch") == ("cu130.torch2.11", "cu130")
+
+
+def test_a_lock_from_another_machine_keeps_its_pytorch_with_its_wheel(user):
+    project = f'name = "app"\nversion = "1"\nrequires-python = "=={PYTHON}.*"'
+    (user.directory / "pyproject.toml").write_text(f'[project]\n{project}\ndependencies = ["demo"]')
+    user.run("uv lock --no-cache", GPUWHEEL_INSTALL_GPU="V100")
+    sync = "uv sync --no-cache --active --locked"
+    status, output = user.attempt(sync, GPUWHEEL_INSTALL_GPU="RTX 5090")
+    assert status != 0
+    assert "is for PyTorch 2.9.1+cu130, but you have PyTorch 2.9.1" in output
+    user.run(sync, GPUWHEEL_INSTALL_GPU="H100")
+    assert user.origins("demo", "torch") == ("cu128.torch2.9", "cu128")
 
 
 @pytest.mark.parametrize("installer", INSTALLERS)

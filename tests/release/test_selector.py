@@ -188,7 +188,7 @@ def test_choice_for_a_machine(selector, gpus, settings, expected):
         ("2.9.1", "cuda: Optional[str] = '12.8'\nhip = None\n", "cu128.torch2.9 torch===2.9.1"),
         ("2.9.1", "cuda: Optional[str] = '12.9'\n", "but you have PyTorch 2.9.1 for cu129"),
         ("2.9.1+cpu", None, 'pip install "demo==1.0+cu130.torch2.9" "torch==2.9.1+cu130"'),
-        ("2.8.0", None, "PyTorch 2.8.0 is installed. No wheel for PyTorch 2.8 fits"),
+        ("2.8.0", None, "You have PyTorch 2.8.0. No wheel for PyTorch 2.8 fits"),
         (f"{NIGHTLY}+cu130", None, f"cu130.torchnightly20260915 torch=={NIGHTLY}+cu130"),
         ("2.15.0.dev20260916+cu130", None, "but you have PyTorch 2.15.0.dev20260916+cu130"),
     ],
@@ -197,6 +197,21 @@ def test_choice_for_an_installed_pytorch(selector, version, version_py, expected
     selector.gpus = [H100]
     selector.install_torch(version, version_py)
     assert expected in selector.outcome()
+
+
+@pytest.mark.parametrize(
+    ("requirement", "expected"),
+    [
+        ("torch==2.9.*", "cu128.torch2.9 torch===2.9.1"),
+        ("torch==2.9.0", "cu128.torch2.9 torch===2.9.0"),
+        ("torch==2.9.1+cu130", "cu130.torch2.9 torch==2.9.1+cu130"),
+        ("torchvision==0.24.0", "cu130.torch2.11 torch===2.11.0"),
+    ],
+)
+def test_a_pytorch_on_the_same_command_line_decides(selector, monkeypatch, requirement, expected):
+    words = ["pip", "install", "demo", requirement]
+    monkeypatch.setattr(f"{PACKAGE}.installer._command_line", lambda: words)
+    assert selector.outcome(gpu="H100") == expected
 
 
 def test_a_pytorch_from_an_index_that_the_installer_knows_will_do(served, selector, monkeypatch):

@@ -23,7 +23,7 @@ _NEWEST_KNOWN_PIP = [26, 3]
 
 @dataclass(frozen=True)
 class InstalledTorch:
-    """A PyTorch that the user has."""
+    """A PyTorch that the user has, or is about to have."""
 
     version: str
     build: str
@@ -51,6 +51,27 @@ def installed_torch() -> InstalledTorch | None:
             version = dist_info.name[len("torch-") : -len(".dist-info")]
             return InstalledTorch(version, version.partition("+")[2] or _build_in(directory))
     return None
+
+
+def coming_torch() -> str:
+    """Return the version of PyTorch that the installer is about to install, where that shows.
+
+    The user may have named it beside this project, or uv may be following its lock file. The result
+    is a minor release or a whole version, and otherwise empty.
+    """
+    words = _command_line()
+    for word in words:
+        pinned = re.fullmatch(r"torch *===? *([0-9]+\.[0-9]+(\.[0-9][\w.+]*)?)(\.\*)?", word)
+        if pinned:
+            return pinned[1]
+    if is_uv() and "pip" not in words:
+        start = users_directory()
+        locks = (_read(directory / "uv.lock") for directory in (start, *start.parents))
+        lock = next(filter(None, locks), "")
+        versions: list[str] = re.findall(r'^name = "torch"\nversion = "(.*)"', lock, re.MULTILINE)
+        if len(versions) == 1:
+            return versions[0]
+    return ""
 
 
 def searches(index_url: str) -> bool:
@@ -118,9 +139,10 @@ def _site_directories() -> list[Path]:
         own = [Path(sysconfig.get_path(name)) for name in ("platlib", "purelib")]
         return own + _shared_site_directories(Path(sys.prefix))
     pip = _pip_directory()
-    if pip:
+    installers_python = Path(_command_line()[0])
+    if pip and not installers_python.is_absolute():
         return [pip.parent]
-    prefix = _environment_that_uv_uses()
+    prefix = _prefix_of(installers_python) if pip else _environment_that_uv_uses()
     return _site_directories_of(prefix) + _shared_site_directories(prefix)
 
 

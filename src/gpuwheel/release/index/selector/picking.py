@@ -16,6 +16,8 @@ from .installer import InstalledTorch
 from .machine import NO_GPU, NoGpuFoundError, with_gpus, without_gpus
 from .release import SelectorRelease, UserChoices, variable
 
+_TORCH_SETTING = re.compile(r"nightly|image|[0-9]+\.[0-9]+(\.[0-9][0-9a-z.]*(\+[0-9a-z.]+)?)?")
+
 
 @dataclass(frozen=True)
 class Pick:
@@ -40,7 +42,7 @@ def pick(release: SelectorRelease, forced: UserChoices) -> Pick:
         fitting = _fitting(options, machine, release, forced)
     except choice.OtherTorchError as error:
         if torch and not forced.torch:
-            raise SelectionError(f"PyTorch {torch.version} is installed. {error}") from None
+            raise SelectionError(f"You have PyTorch {torch.version}. {error}") from None
         raise
 
     for option in fitting:
@@ -54,17 +56,19 @@ def pick(release: SelectorRelease, forced: UserChoices) -> Pick:
 
 def _users_torch(forced: UserChoices) -> tuple[str, InstalledTorch | None]:
     """Return the release of PyTorch that is wanted, and the very one if the user has it."""
-    installed = installer.installed_torch()
-    if not forced.torch:
-        return (installed.release if installed else ""), installed
-    if re.fullmatch(r"[0-9]+\.[0-9]+|nightly|image", forced.torch):
-        is_wanted = installed is not None and installed.release == forced.torch
-        return forced.torch, installed if is_wanted else None
-    if not re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9a-z.]+\+[0-9a-z.]+", forced.torch):
+    if forced.torch and not _TORCH_SETTING.fullmatch(forced.torch):
         raise SelectionError(
             f"{variable('torch')} is '{forced.torch}'. Write it like 2.9, or like 2.9.1+cu130."
         )
-    named = InstalledTorch(forced.torch, forced.torch.partition("+")[2])
+    wanted = forced.torch or installer.coming_torch()
+    installed = installer.installed_torch()
+    if installed:
+        public_version = installed.version.partition("+")[0]
+        if wanted in ("", installed.release, public_version, installed.version):
+            return installed.release, installed
+    if wanted.count(".") < 2:
+        return wanted, None
+    named = InstalledTorch(wanted, wanted.partition("+")[2])
     return named.release, named
 
 
