@@ -1,0 +1,189 @@
+"""Run a project's pipeline under gitlab-ci-local, with the parts of GitLab that it leaves out.
+
+Those are the runner's shallow clone, the tokens, and the deployment of Pages. Each job runs in a
+shell, in place of its image. Nothing here plays `resource_group`, `timeout` or Windows.
+"""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import yaml
+from pipelines.runners import PipelineRun
+
+from gpuwheel.core.files import file_lock
+from helpers import conda_tools, git, run
+
+_STATE = ".gitlab-ci-local"
+_DEFAULT_DEPTH = "20"
+# gitlab-ci-local tells a job that names an image the directory that it would have in a container.
+# The job's script starts by going to the true one.
+_FIND_PROJECT_DIRECTORY = """
+cd() { builtin cd "$@" && export CI_PROJECT_DIR=$PWD && unset -f cd; }
+export -f cd
+"""
+# A child pipeline's lines start with its trigger's name.
+_JOB_LINE = re.compile(r"\s*(?:\[.*\] -> )?(\S+) +(.*)")
+_END_OF_JOB = re.compile(r"finished in [\d.]+ \w+(?: +(FAIL|WARN) \d+)?")
+
+
+def gitlab_ci_local():
+    """Return the directory of gitlab-ci-local and the programs that it needs."""
+    tools = conda_tools("nodejs 22.*", "rsync")
+    with file_lock(tools / "npm.lock"):
+        if not (tools / "gitlab-ci-local").exists():
+            env = os.environ | {"PATH": f"{tools}{os.pathsep}{os.defpath}"}
+            options = ["--global", "--no-update-notifier", "--no-audit", "--no-fund"]
+            run(tools / "npm", "install", *options, "gitlab-ci-local@4", env=env)
+    return tools
+
+
+class ProjectOnGitLab:
+    """A maintainer's clone, and what happens on GitLab when they push from it."""
+
+    service = "gitlab"
+    pipeline_file = Path(".gitlab-ci.yml")
+
+    def __init__(self, clone, runners, gitlab, pypi):
+        self.clone = clone
+        self.runners = runners
+        self.server = gitlab
+        self.pypi = pypi
+        self.secrets = {}
+        self._checkout = runners.directory / "checkout"
+        self._last_variables = None
+        self._last_run = None
+        self._tools = gitlab_ci_local()
+        runners.tell_job("all", {}, _FIND_PROJECT_DIRECTORY)
+        for name in ("node", "rsync"):
+            runners.add_program(name, f'exec {self._tools / name} "$@"')
+
+    def push_tag(self, tag):
+        git(self.clone, "tag", "--annotate", "--message", tag, tag)
+        return self._start("push", tag, CI_COMMIT_TAG=tag)
+
+    def push_branch(self, branch="main"):
+        return self._start("push", branch, CI_COMMIT_BRANCH=branch)
+
+    def open_pull_request(self, *, from_fork=False):
+        variables = {
+            "CI_MERGE_REQUEST_IID": "7",
+            "CI_MERGE_REQUEST_PROJECT_ID": "1",
+            "CI_MERGE_REQUEST_SOURCE_PROJECT_ID": "2" if from_fork else "1",
+        }
+        return self._start("merge_request_event", "topic", **variables)
+
+    def start_by_hand(self, cells):
+        return self._start("web", "main", CI_COMMIT_BRANCH="main", CELLS=cells)
+
+    def start_on_schedule(self):
+        return self._start("schedule", "main", CI_COMMIT_BRANCH="main")
+
+    def run_all_again(self):
+        shutil.rmtree(self._checkout / _STATE / "artifacts")
+        return self._run(self._last_variables)
+
+    def run_failed_again(self):
+        """Retry the jobs that failed, in the order of their stages."""
+        failed = [name.replace(" ", ":") for name in self._last_run.failed]
+        return self._run(self._last_variables, failed)
+
+    def released_files(self, tag):
+        """Return the files of the release's package."""
+        assert tag in self.server.releases
+        return self.server.package("wheels", _slug(tag))
+
+    def _pipeline(self):
+        return yaml.safe_load((self.clone / self.pipeline_file).read_text())
+
+    def _start(self, source, ref_name, **variables):
+        """Run the pipeline, or return None if GitLab would not start it."""
+        self._fetch(variables.get("CI_COMMIT_TAG"))
+        variables |= {
+            "CI_PIPELINE_SOURCE": source,
+            "CI_COMMIT_REF_NAME": ref_name,
+            "CI_COMMIT_REF_SLUG": _slug(ref_name),
+            "CI_DEFAULT_BRANCH": "main",
+        }
+        pipeline = self._run(variables)
+        return pipeline if pipeline.results or pipeline.status else None
+
+    def _fetch(self, tag):
+        """Check the commit out as a runner does: on no branch, and with little of its history."""
+        depth = self._pipeline()["variables"].get("GIT_DEPTH", _DEFAULT_DEPTH)
+        refspecs = ["HEAD", *([f"refs/tags/{tag}:refs/tags/{tag}"] if tag else [])]
+        if depth == "0":
+            refspecs.append("+refs/tags/*:refs/tags/*")
+        else:
+            refspecs.append(f"--depth={depth}")
+        shutil.rmtree(self._checkout, ignore_errors=True)
+        self._checkout.mkdir()
+        git(self._checkout, "init", "--quiet")
+        git(self._checkout, "remote", "add", "origin", f"{self.server.url}/acme/demo.git")
+        git(self._checkout, "fetch", "--no-tags", self.clone, *refspecs)
+        git(self._checkout, "checkout", "--detach", git(self.clone, "rev-parse", "HEAD"))
+        # gitlab-ci-local keeps its own files in each job's directory, as no runner does.
+        (self._checkout / ".git/info").mkdir(exist_ok=True)
+        (self._checkout / ".git/info/exclude").write_text(f"{_STATE}/\n")
+
+    def _run(self, variables, only_jobs=()):
+        commit = git(self._checkout, "rev-parse", "HEAD")
+        ref_name = variables["CI_COMMIT_REF_NAME"]
+        given = self.server.job_environment(ref_name, commit)
+        given.pop("CI_COMMIT_TAG")
+        given |= self.secrets | variables
+        jobs = {name: job for name, job in self._pipeline().items() if isinstance(job, dict)}
+        for name, job in jobs.items():
+            self._give_identities(name, job)
+
+        pipeline = PipelineRun()
+
+        def read_line(line):
+            match = _JOB_LINE.match(line)
+            if not match or not (match[1] in pipeline.logs or match[2].startswith("starting ")):
+                pipeline.other_output += line
+                return
+            job, text = match.groups()
+            pipeline.logs[job] = f"{pipeline.logs.get(job, '')}{text}\n"
+            end = _END_OF_JOB.match(text)
+            if end:
+                pipeline.results.setdefault(job, "failure" if end[1] else "success")
+            if text.startswith("exported artifacts") and "pages" in jobs.get(job, ()):
+                self._deploy_pages(job, jobs[job], pipeline)
+
+        shutil.rmtree(self._checkout / _STATE / "builds", ignore_errors=True)
+        command = [self._tools / "gitlab-ci-local", *only_jobs, "--no-color", "--concurrency=2"]
+        command += ["--force-shell-executor", "--shell-isolation", "--no-artifacts-to-source"]
+        if "CI_COMMIT_BRANCH" not in variables:
+            command.append("--unset-variable=CI_COMMIT_BRANCH")
+        # In this form, the variables reach a child pipeline too.
+        environment = {f"GCL_VARIABLE_{name}": value for name, value in given.items()}
+        environment |= self.pypi.job_environment()
+        pipeline.status = self.runners.run(command, self._checkout, environment, read_line)
+
+        pipeline.results = {job.replace(":", " "): each for job, each in pipeline.results.items()}
+        pipeline.logs = {job.replace(":", " "): log for job, log in pipeline.logs.items()}
+        self._last_variables = variables
+        self._last_run = pipeline
+        return pipeline
+
+    def _give_identities(self, name, job):
+        environment = job.get("environment")
+        if isinstance(environment, dict):
+            environment = environment["name"]
+        tokens = {
+            variable: self.server.id_token(wanted["aud"], environment=environment)
+            for variable, wanted in job.get("id_tokens", {}).items()
+        }
+        self.runners.tell_job(name, tokens)
+
+    def _deploy_pages(self, name, job, pipeline):
+        """Deploy a job's site, while the later jobs are already starting."""
+        if pipeline.results.get(name) != "failure":
+            artifacts = self._checkout / _STATE / "artifacts" / name
+            self.server.deploy_pages(artifacts / job["pages"]["publish"])
+
+
+def _slug(ref_name):
+    return re.sub("[^a-z0-9]", "-", ref_name.lower())[:63].strip("-")
