@@ -273,7 +273,8 @@ def _unused_matchers(
     """Warn of each matcher that selects nothing, which is most often a typing mistake."""
     externals = list(every_external(document, file.external))
     for place, matcher in _all_matchers(file):
-        if place[0] in ("exclude", "waive") and any(matcher.matches(e.keys) for e in externals):
+        takes_externals = place[0] in ("exclude", "waive", "ci")
+        if takes_externals and any(matcher.matches(each.keys) for each in externals):
             continue
         of_cells = matcher.without(GPU_KEY)
         if not any(of_cells.matches(keys) for keys in _everything_to_match(file, blocks)):
