@@ -15,7 +15,12 @@ from gpuwheel.matrix.cell import Cell
 from gpuwheel.runners.images import ImageFacts, ImageStore
 from gpuwheel.toolchains import image, network
 from gpuwheel.toolchains.image_pins import pin_image
-from gpuwheel.toolchains.model import SectionRequest, ToolchainTraits, ToolchainTree
+from gpuwheel.toolchains.model import (
+    SectionRequest,
+    ToolchainRequest,
+    ToolchainTraits,
+    ToolchainTree,
+)
 from gpuwheel.toolchains.providers.base import CompilerOrder, CompilerPackages, ToolchainProvider
 
 
@@ -51,6 +56,12 @@ class ImageProvider(ToolchainProvider):
             return None
         toolkit = backends.get(cell.backend).toolkit
         return toolkit.why_no_default_toolchain(cell.os, cell.arch, cell.toolkit)
+
+    def why_building_would_fail(self, cell: Cell, request: ToolchainRequest) -> str | None:
+        if not cell.toolkit:
+            return None
+        reference = (cell.toolchain or "").partition(":")[2]
+        return backends.get(cell.backend).toolkit.why_not_from_image(cell.toolkit, reference)
 
     def packages(self, order: CompilerOrder) -> CompilerPackages:
         return CompilerPackages(sections=(ImageReference(order.argument),))
