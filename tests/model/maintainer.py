@@ -92,7 +92,7 @@ class Release:
             )
             self.wheelhouses[machine].add_build(artifact, record)
 
-    def smoke(self, machine, devices, *, passed):
+    def smoke(self, machine, devices, *, passed, python="3.13"):
         """Test each device's wheel with the working tree's tests, if the machine has it whole."""
         wheelhouse = self.wheelhouses[machine]
         runs = []
@@ -101,7 +101,7 @@ class Release:
             if wheelhouse.present(cell) and not wheelhouse.is_damaged(cell):
                 number = len(self.evidence_files) + len(runs)
                 record = wheelhouse.records[cell]
-                runs.append(Run(number, cell, device, record, self.tree.tests, passed))
+                runs.append(Run(number, cell, device, record, self.tree.tests, passed, python))
         if not runs:
             return
         out = self.directory / machine
@@ -206,6 +206,7 @@ class Tally:
 machines = st.sampled_from([HERE, HERE, THERE])
 after_an_edit = st.sampled_from(["leave", "commit", "hide"])
 devices = st.sampled_from(list(CELL_OF))
+pythons = st.sampled_from(["3.12", "3.14", "3.14"])
 artifacts = st.sampled_from([CPU, CUDA, SDIST])
 waivers = st.sampled_from(
     [Waiver(code, cell) for code in CODES for cell in DEVICES]
@@ -240,7 +241,9 @@ class Maintainer(RuleBasedStateMachine):
         self.edit(part, then)
 
     @rule(
-        part=st.sampled_from(["env", "cuda_cmake", "smoke_args", "cpu_lock", "cuda_lock"]),
+        part=st.sampled_from(
+            ["env", "cuda_cmake", "smoke_args", "test_python", "cpu_lock", "cuda_lock"]
+        ),
         then=after_an_edit,
     )
     def edit_a_setting_or_the_lock(self, part, then):
@@ -271,9 +274,9 @@ class Maintainer(RuleBasedStateMachine):
     def build(self, machine, artifacts):
         self.release.build(machine, artifacts)
 
-    @rule(machine=machines, device=devices, passed=st.booleans())
-    def smoke(self, machine, device, passed):
-        self.release.smoke(machine, [device], passed=passed)
+    @rule(machine=machines, device=devices, passed=st.booleans(), python=pythons)
+    def smoke(self, machine, device, passed, python):
+        self.release.smoke(machine, [device], passed=passed, python=python)
 
     @rule(machine=machines)
     def build_and_smoke_everything(self, machine):

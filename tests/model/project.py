@@ -32,7 +32,7 @@ from gpuwheel.wheelhouse.records import LoadStatus, RecordedLoad
 from handmade import fatbin, library
 from helpers import Result, git, without_shim
 
-from .specification import CUDA
+from .specification import CUDA, NAMED_PYTHONS
 
 _TAG = "py3-none-manylinux_2_28_x86_64"
 # Each exported commit keeps a few files open.
@@ -58,6 +58,7 @@ cuda = "13.0"
 targets = "8.0;9.0"
 gpus = ["A100", "H100"]
 test-on = "all"
+test-python = {pythons}
 
 [[override]]
 match = {{ backend = "cuda" }}
@@ -120,6 +121,7 @@ class Repository:
             path=self.project.relative_to(self.root),
             git=json.dumps(self.versioned_by_git),
             checkout=checkout,
+            pythons=json.dumps(NAMED_PYTHONS if checkout.test_python else []),
         )
         for waiver in sorted(checkout.waivers):
             matrix += f'\n[[waive]]\ncode = "{waiver.code}"\nmatch.id = "{waiver.cell}"\n'
@@ -160,7 +162,7 @@ class Repository:
                 "device": {"name": run.device, "arch": _ARCHS[run.device], "driver": "580"},
                 "host": wheelhouse.name,
                 "time": f"2026-01-01T00:{run.number // 60:02}:{run.number % 60:02}Z",
-                "python": "3.12.1",
+                "python": f"{run.python}.1",
                 "tests_digest": reader.tests_digest(cells[run.cell], self.project),
             }
             for run in runs

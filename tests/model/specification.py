@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 CPU, CUDA, SDIST = "linux-x86_64-cpu", "linux-x86_64-cu130", "sdist"
 DEVICES = {CPU: ("CPU",), CUDA: ("A100", "H100")}
 """Each cell must pass its smoke tests on every one of its devices."""
+NAMED_PYTHONS = ("3.13", "3.14")
+"""If the CUDA cell has `test-python`, it must also pass with each of these, on any device."""
 
 
 @dataclass(frozen=True, order=True)
@@ -28,6 +30,7 @@ class Checkout:
     smoke_args: int = 0
     env: int = 0
     cuda_cmake: int = 0
+    test_python: int = 0
     cpu_lock: int = 0
     cuda_lock: int = 0
     notes: int = 0
@@ -42,7 +45,7 @@ class Checkout:
         """The files that a build gets."""
         if self.git_state:
             # Such a project fills its repository, so the matrix and the notes are among them.
-            settings = (self.smoke_args, self.env, self.cuda_cmake, self.waivers)
+            settings = (self.smoke_args, self.env, self.cuda_cmake, self.test_python, self.waivers)
             return (self.version, self.source, self.test_file, self.notes, settings)
         return (self.version, self.source, self.test_file)
 
@@ -84,6 +87,7 @@ class Run:
     record: Record = field(compare=False)
     tests: tuple
     passed: bool
+    python: str
 
     def counts_for(self, record):
         """A pass holds for any build from the same inputs, whatever commit it is stamped with.
@@ -155,6 +159,13 @@ def faults(wheelhouse, checkout, cell):
         if not any(run.tests == checkout.tests for run in counted):
             has_ever_passed = any(run.passed for run in runs)
             yield "evidence-stale" if has_ever_passed else "evidence-missing", device
+
+    if cell == CUDA and checkout.test_python:
+        runs = [run for run in wheelhouse.standing_runs if run.cell == cell and run.passed]
+        proofs = [run for run in runs if run.counts_for(record) and run.tests == checkout.tests]
+        if not {run.python for run in proofs}.issuperset(NAMED_PYTHONS):
+            for device in DEVICES[cell]:
+                yield "evidence-missing", device
 
 
 def may_release(wheelhouse, checkout, artifact):

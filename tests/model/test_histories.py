@@ -99,6 +99,10 @@ def skip_the_comparison_of_provenance(monkeypatch):
     monkeypatch.setattr("gpuwheel.release.gate.run.check_origin", lambda *args: [])
 
 
+def ignore_the_named_pythons(monkeypatch):
+    monkeypatch.setattr("gpuwheel.release.gate.evidence.check_versions", lambda state: [])
+
+
 def let_a_waiver_admit_a_damaged_file(monkeypatch):
     real_waive = Matrix.waive
 
@@ -115,6 +119,7 @@ def let_a_waiver_admit_a_damaged_file(monkeypatch):
         skip_the_comparison_of_provenance,
         # These take from dozens to hundreds of histories to show.
         pytest.param(ignore_a_standing_failure, marks=pytest.mark.slow),
+        pytest.param(ignore_the_named_pythons, marks=pytest.mark.slow),
         pytest.param(let_a_rebuild_clear_a_failure, marks=pytest.mark.slow),
         pytest.param(let_a_waiver_admit_a_damaged_file, marks=pytest.mark.slow),
     ],

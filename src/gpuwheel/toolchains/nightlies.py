@@ -45,10 +45,10 @@ def _nightlies_on(indexes: pypi.Indexes) -> list[Nightly]:
 def files_to_lock(request: ToolchainRequest) -> list[File]:
     """Resolve the Python packages that the lock pins for a nightly."""
     assert request.nightly
-    wanted = requirement_for(request.nightly, _indexes_of(request))
-    files = _resolve(request, [*request.requirements, wanted])
     if request.nightly.date:
-        return files
+        wanted = requirement_for(request.nightly, _indexes_of(request))
+        return _resolve(request, [*request.requirements, wanted])
+    files = _resolve(request, [*request.requirements, _newest_nightly(request)])
     # Their versions come from the whole resolution, so that they go with today's nightly.
     independent = {_name_of(file) for file in files_without_pytorch(request)}
     return [file for file in files if _name_of(file) in independent]
@@ -56,11 +56,7 @@ def files_to_lock(request: ToolchainRequest) -> list[File]:
 
 def files_without_pytorch(request: ToolchainRequest) -> list[File]:
     """Resolve the build requirements, less PyTorch and the packages that are tied to its build."""
-    requirements = [
-        text
-        for text in request.requirements
-        if not pytorch_index.is_built_with_pytorch(canonicalize_name(Requirement(text).name))
-    ]
+    requirements = [text for text in request.requirements if not _is_built_with_pytorch(text)]
     files = _resolve(request, requirements)
     if all(_name_of(file) != "torch" for file in files):
         return files
@@ -70,11 +66,7 @@ def files_without_pytorch(request: ToolchainRequest) -> list[File]:
 
 def with_newest_nightly(request: ToolchainRequest, locked: LockedToolchain) -> LockedToolchain:
     """Add the newest nightly to a lock's entry, in memory. This always asks the index."""
-    newest = next(
-        file for file in _resolve(request, request.requirements) if _name_of(file) == "torch"
-    )
-    # Left to itself, the resolver would go back to whichever older nightly suits the lock.
-    pin = pypi.pin_of(newest.name)
+    pin = _newest_nightly(request)
     logger.debug("the newest nightly for %s is %s", locked.name, pin)
     locked_pins = sorted({pypi.pin_of(name) for name in locked.pypi})
     try:
@@ -87,6 +79,19 @@ def with_newest_nightly(request: ToolchainRequest, locked: LockedToolchain) -> L
 
     added = {file.name: file.sha256 for file in files if pypi.pin_of(file.name) not in locked_pins}
     return replace(locked, pypi=locked.pypi | added, unlocked=tuple(sorted(added)))
+
+
+def _newest_nightly(request: ToolchainRequest) -> str:
+    """Return a pin of the newest nightly for the request's Python and platform.
+
+    Given the other requirements too, the resolver would go back to an older one that suits them.
+    """
+    files = _resolve(request, filter(_is_built_with_pytorch, request.requirements))
+    return next(pypi.pin_of(file.name) for file in files if _name_of(file) == "torch")
+
+
+def _is_built_with_pytorch(requirement: str) -> bool:
+    return pytorch_index.is_built_with_pytorch(canonicalize_name(Requirement(requirement).name))
 
 
 def _resolve(
