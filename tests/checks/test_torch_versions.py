@@ -10,7 +10,7 @@ from handmade import library
 
 STABLE = "aoti_torch_get_data_ptr"
 WITH_NEW_STRING = (
-    "_ZN3c106detail14torchCheckFailEPKcS2_jRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"  # noqa: E501
+    "_ZN3c106detail14torchCheckFailEPKcS2_jRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
 )
 NGC = "2.5.0a0+e000cf0ad9.nv24.10"
 IMAGE = 'torch = "image"\ntoolchain = "image:ngc"'
