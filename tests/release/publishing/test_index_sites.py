@@ -2,7 +2,11 @@
 
 import hashlib
 import json
+import os
 import re
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from html import unescape
 from pathlib import Path
@@ -11,9 +15,10 @@ from urllib.parse import urldefrag
 
 import pytest
 import requests
+from uv import find_uv_bin
 
 from gpuwheel.release.publishing.github import pages
-from helpers import commit_all, git
+from helpers import commit_all, git, run, run_gpuwheel
 
 
 def entries(service):
@@ -143,16 +148,12 @@ def test_a_site_that_would_be_too_large_is_not_deployed(project, service):
     assert not service.site
 
 
-@pytest.mark.parametrize("state", ["private", "down", "not yet deployed"])
-def test_gitlab_keeps_earlier_releases_whatever_its_site_answers(project, gitlab, state):
+def test_gitlab_keeps_earlier_releases_without_asking_its_site(project, gitlab):
     project.release(gitlab)
-    if state == "private":
-        gitlab.pages_are_private = True
-    elif state == "down":
-        gitlab.fail(matching="GET /pages", times=None)
-    else:
-        gitlab.site = None
+    gitlab.site = None
+    gitlab.requests.clear()
     project.release(gitlab, "1.1")
+    assert not any(path.startswith("/pages") for _method, path in gitlab.requests)
     assert versions(gitlab) == {"1.0", "1.1"}
 
 
@@ -194,3 +195,32 @@ def test_a_private_sites_index_can_be_handed_over_but_its_own_wheels_are_not_los
     Path("public/whl/index.json").write_bytes(catalogue)
     assert project.job(gitlab, "index").status == 0
     assert versions(gitlab) == {"0.9", "1.0"}
+
+
+@pytest.mark.slow
+def test_five_tags_at_once_all_reach_the_index_and_uv_takes_the_highest(project, github, tmp_path):
+    runs = []
+    for version in ("1.0", "1.2", "1.1", "1.3rc1", "0.9"):
+        project.prepare(version)
+        project.tag(github)
+        checkout = shutil.copytree(project.directory, tmp_path / version)
+        job = github.job_environment(project.tag_name, contents="write", pages="write")
+        runs.append((checkout, project.wheelhouse, os.environ | job))
+
+    def publish(checkout, wheelhouse, env):
+        for place in ("release", "index"):
+            command = ["ci", "github", "--publish", place, "--out", wheelhouse]
+            result = run_gpuwheel(*command, cwd=checkout, env=env)
+            assert result.status == 0, result.text
+
+    with ThreadPoolExecutor(len(runs)) as pool:
+        for future in [pool.submit(publish, *each) for each in runs]:
+            future.result()
+    assert versions(github) == {"0.9", "1.0", "1.1", "1.2", "1.3rc1"}
+    assert github.latest == "v1.2"
+
+    folder = next(entry["folder"] for entry in entries(github) if "+" in entry["version"])
+    index = f"--index-url={github.pages_url}/whl/{folder}"
+    options = ["--no-config", "--no-cache", f"--target={tmp_path / 'installed'}"]
+    run(find_uv_bin(), "pip", "install", f"--python={sys.executable}", *options, index, "demo")
+    assert list((tmp_path / "installed").glob("demo-1.2+*.dist-info"))

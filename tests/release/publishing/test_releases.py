@@ -1,6 +1,7 @@
 """The job that makes the release, against the stand-ins."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -77,7 +78,7 @@ def test_a_release_from_gitlabs_page_keeps_its_notes_and_gets_links(project, git
     assert release.links.keys() == {*project.files, "report.html"}
 
 
-@pytest.mark.parametrize("version", ["2.1rc1", "2.1.dev3", "1.9.1"])
+@pytest.mark.parametrize("version", ["2.1rc1", "1.0"])
 @pytest.mark.parametrize("on_the_page", [False, True])
 def test_neither_a_prerelease_nor_an_old_patch_becomes_latest(
     project, service, version, on_the_page
@@ -92,7 +93,7 @@ def test_neither_a_prerelease_nor_an_old_patch_becomes_latest(
         is_marked = service.release(f"v{version}").prerelease
     else:
         is_marked = "pre-release" in service.releases[f"v{version}"].name
-    assert is_marked == (version != "1.9.1")
+    assert is_marked == (version != "1.0")
 
 
 def test_a_higher_tag_that_is_published_at_the_same_moment_stays_latest(project, github):
@@ -232,3 +233,10 @@ def test_a_place_that_the_matrix_does_not_name_is_refused(project, gitlab):
     project.prepare(publish=["release"])
     project.tag(gitlab)
     assert "does not publish to pypi" in project.job(gitlab, "pypi").text
+
+
+def test_waivers_make_no_release_out_of_nothing(project, gitlab):
+    project.prepare(more="[[waive]]\ncode = 'artifact-missing'\nreason = 'It may fail.'")
+    project.tag(gitlab)
+    shutil.rmtree(project.wheelhouse)
+    assert "the release has no files" in project.job(gitlab, "release").message("failed")

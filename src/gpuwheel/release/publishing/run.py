@@ -70,6 +70,9 @@ def publish_to(
         raise InputError(message, tip=tip, where=Location(matrix.path))
 
     files = release_files(verdict)
+    if not files:
+        tip = "Every cell was waived for having no artifact. Mend the builds."
+        raise GpuwheelError("the release has no files", tip=tip)
     refuse_shared_names(files)
     versions = versions_of(files)
     tag = ReleaseTag.parse(job.tag)

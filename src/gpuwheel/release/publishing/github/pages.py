@@ -124,8 +124,10 @@ class GitHubPages:
             "maintenance.auto": "false",
         }
         # The settings travel in the environment, so that no command line and no file has the token.
-        env = dict(os.environ, GIT_TERMINAL_PROMPT="0", GIT_CONFIG_COUNT=str(len(settings)))
-        for number, (key, value) in enumerate(settings.items()):
+        inherited = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        env = dict(os.environ, GIT_TERMINAL_PROMPT="0")
+        env["GIT_CONFIG_COUNT"] = str(inherited + len(settings))
+        for number, (key, value) in enumerate(settings.items(), start=inherited):
             env[f"GIT_CONFIG_KEY_{number}"] = key
             env[f"GIT_CONFIG_VALUE_{number}"] = value
         tree = scratch / "site"

@@ -1,6 +1,6 @@
 """A release on GitLab. Its files lie in the package registry, and it links to them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -46,22 +46,23 @@ class GitLabRelease:
         raise AssertionError("GitLab has no drafts")
 
     def announce(self, tag: ReleaseTag, notes: str, names: Sequence[str]) -> str:
-        release = self._api.get(self._path)
-        changes = self._changes(release or {}, tag, notes)
+        releases = self._releases()
+        changes = _changes(releases, tag, notes)
         links = [{"name": name, "url": self._package.url_of(name)} for name in names]
-        if release is None:
+        if tag.name not in releases:
             fields = {"tag_name": tag.name, "assets": {"links": links}, **changes}
-            self._api.create(
-                "POST", "releases", lambda: bool(self._api.get(self._path)), json=fields
-            )
-            release = self._api.request("GET", self._path).json()
+            self._api.create("POST", "releases", lambda: tag.name in self._releases(), json=fields)
         elif changes:
             self._api.request("PUT", self._path, json=changes)
 
+        release = self._api.request("GET", self._path).json()
         for link in links:
             if not _has_link(release, link):
                 self._add_link(link)
         return str(release["_links"]["self"])
+
+    def _releases(self) -> dict[str, dict[str, Any]]:
+        return {release["tag_name"]: release for release in self._api.get_all("releases")}
 
     def _add_link(self, link: dict[str, str]) -> None:
         def exists() -> bool:
@@ -69,25 +70,24 @@ class GitLabRelease:
 
         self._api.create("POST", f"{self._path}/assets/links", exists, json=link)
 
-    def _changes(self, release: dict[str, Any], tag: ReleaseTag, notes: str) -> dict[str, str]:
-        """Return the fields to set. A title and notes that a maintainer has written stay."""
-        changes = {}
-        if not (release.get("description") or "").strip():
-            changes["description"] = shortened(notes, _LONGEST_NOTES)
-        if tag.is_prerelease and release.get("name", tag.name) == tag.name:
-            changes["name"] = f"{tag.name} (pre-release)"
 
-        # GitLab has no mark for either case: the latest release is the one with the latest date.
-        dates = {each["tag_name"]: _date_of(each) for each in self._api.get_all("releases")}
-        higher = tag.highest_above(dates)
-        date = _date_of(release) if release else datetime.now(UTC)
-        if higher and date >= dates[higher]:
-            changes["released_at"] = (dates[higher] - timedelta(seconds=1)).isoformat()
-        return changes
+def _changes(releases: Mapping[str, Any], tag: ReleaseTag, notes: str) -> dict[str, str]:
+    """Return the fields to set. A title and notes that a maintainer has written stay."""
+    release = releases.get(tag.name, {})
+    changes = {}
+    if not (release.get("description") or "").strip():
+        changes["description"] = shortened(notes, _LONGEST_NOTES)
+    if tag.is_prerelease and release.get("name", tag.name) == tag.name:
+        changes["name"] = f"{tag.name} (pre-release)"
 
-
-def _date_of(release: dict[str, Any]) -> datetime:
-    return datetime.fromisoformat(release["released_at"])
+    # GitLab has no mark for either case: the latest release is the one with the latest date.
+    higher = tag.highest_above(releases)
+    if higher:
+        date = datetime.fromisoformat(release["released_at"]) if release else datetime.now(UTC)
+        date_of_higher = datetime.fromisoformat(releases[higher]["released_at"])
+        if date >= date_of_higher:
+            changes["released_at"] = (date_of_higher - timedelta(seconds=1)).isoformat()
+    return changes
 
 
 def _has_link(release: dict[str, Any], link: dict[str, str]) -> bool:
