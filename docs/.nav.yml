@@ -49,6 +49,7 @@ nav:
           - reference/pipeline-steps.md
           - reference/publishing.md
           - reference/package-index.md
+          - reference/selector.md
       - Distro packages: reference/distros
       - ltgemm.md
       - reference/*.md
