@@ -36,6 +36,7 @@ SETTINGS = {
     "downloads": f"[project.downloads.a]\nurl = 'http://127.0.0.1/a'\nsha256 = '{'0' * 64}'",
     "source_root": "[project]\nsource-root = '.'",
     "artifact": "[project]\nartifact = 'wheel'",
+    "name": "[wheel]\nname = 'other'",
     "label": "[wheel]\nlabel = 'other'",
     "requires": "[wheel]\nrequires = []",
     "exclude": "[wheel]\nexclude = 'libmpi.so'",

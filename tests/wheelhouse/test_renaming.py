@@ -14,7 +14,7 @@ from gpuwheel.checks.diff.requirements import requirement_changes
 from gpuwheel.checks.old_name import check_old_name
 from gpuwheel.wheelhouse import packing
 from handmade import HandmadeRelease
-from helpers import run
+from helpers import replace_in, run
 
 METADATA = """\
 Metadata-Version: 2.1
@@ -126,3 +126,16 @@ def test_gate_refuses_a_wheel_from_before_a_name_was_set_or_removed(
     assert "source-mismatch" not in gpuwheel("gate", "--json").codes()
     write_matrix(judged)
     assert "`name`" in gpuwheel("gate", "--json").message("source-mismatch")
+
+
+@pytest.mark.toolchain
+@pytest.mark.slow
+def test_build_renames_the_wheel_and_warns_of_the_old_name(gpuwheel, tiny, write_matrix):
+    look_up = 'from importlib import metadata\ndef version(): return metadata.version("tiny")\n'
+    Path("tiny_version.py").write_text(look_up)
+    replace_in(Path("setup.py"), 'name="tiny",', 'name="tiny", py_modules=["tiny_version"],')
+    write_matrix('[wheel]\nname = "tiny-plain"\n[[build]]\ncpu = true\n', tiny)
+    result = gpuwheel("build", "--engine=local", "--json")
+    assert result.status == 0, result.text
+    assert Path(result.cells["linux-x86_64-cpu"]["wheel"]).name.startswith("tiny_plain-")
+    assert "tiny_version.py:2" in result.message("old-name-used")

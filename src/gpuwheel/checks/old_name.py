@@ -28,7 +28,7 @@ _LARGEST_SOURCE_BYTES = 1_000_000
 def check_old_name(wheel: Path, cell_id: str, declared_name: str) -> Iterator[Finding]:
     """Warn if a renamed wheel's Python files look its metadata up under the project's name.
 
-    Where the project declares no name, those of the wheel's top-level packages stand in for it.
+    Where the project declares no name, those of the wheel's top-level modules stand in for it.
     """
     new_name = WheelName.parse(wheel.name).project
     places = []
@@ -40,7 +40,7 @@ def check_old_name(wheel: Path, cell_id: str, declared_name: str) -> Iterator[Fi
         ]
         old_names = {canonicalize_name(declared_name)}
         if not declared_name:
-            tops = {member.filename.partition("/")[0].removesuffix(".py") for member in sources}
+            tops = {re.split(r"[/.]", path)[0] for path in archive.namelist()}
             old_names = {canonicalize_name(top) for top in tops}
         for member in sources:
             text = archive.read(member).decode(errors="replace")
