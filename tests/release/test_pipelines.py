@@ -16,6 +16,7 @@ from generated_pipelines import (
     gitlab_jobs,
     load,
 )
+from pipelines.on_gitlab import gitlab_ci_local
 from helpers import CPU, ROOT, commit_all, conda_tools, git, replace_in, run
 
 EVERYTHING = """
@@ -177,53 +178,19 @@ def test_findings_become_annotations(plan, monkeypatch, tmp_path):
 
 
 @pytest.mark.system
-def test_gitlab_pipeline_runs_and_its_gate_judges_the_merged_folders(
-    gpuwheel, write, tiny, tmp_path
-):
-    tools = conda_tools("nodejs 22.*", "rsync")
-    env = os.environ | {
-        "PATH": os.pathsep.join(map(str, [tools, Path(sys.executable).parent, os.defpath]))
-    }
-    if not (runner := tools / "gitlab-ci-local").exists():
-        run(tools / "npm", "install", "--global", "gitlab-ci-local@4", env=env)
-    # A package that lends each job the gpuwheel under test, and spares it the downloads.
-    lender = tmp_path / "lender"
-    lender.mkdir()
-    (lender / "pyproject.toml").write_text(
-        '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n[project]\n'
-        'name = "lender"\nversion = "1"\nscripts = { gpuwheel = "lender:main" }\n'
-    )
-    (lender / "lender.py").write_text(
-        f"import os, sys\ndef main(): os.execv({sys.executable!r}, "
-        f"[{sys.executable!r}, '-m', 'gpuwheel', *sys.argv[1:]])\n"
-    )
-    run(sys.executable, "-m", "build", "--wheel", lender)
-    body = "[project]\nsmoke = 'smoke'\n[[build]]\ncpu = true\naxes = { n = [1, 2] }\n[ops.twice]\n"
-    write("gitlab", f"{body}[ci]\nimage = ''\ninstall = '{next(lender.glob('dist/*.whl'))}'")
-    assert gpuwheel("lock").status == 0
-    # The runner keeps its state in the project, where it would otherwise count as source.
-    (tiny / ".gitignore").write_text(".gitlab-ci-local/\n")
+def test_pipelines_pass_gitlabs_schema(gpuwheel, write, tiny):
+    tools = gitlab_ci_local()
+    assert write("gitlab", WITH_EVERY_SETTING).status == 0
+    assert gpuwheel("ci", "gitlab", "--jobs", "build", "--only=*-cu130 mac").status == 0
     commit_all(tiny)
     git(tiny, "remote", "add", "origin", "git@example.invalid:group/tiny.git")
 
-    def pipeline(*args):
-        shutil.rmtree("wheelhouse", ignore_errors=True)
-        branch = ["--variable", "CI_COMMIT_BRANCH=main", "--shell-isolation", "--no-color"]
-        done = subprocess.run([runner, *branch, *args], env=env, capture_output=True, text=True)
-        return done.returncode, done.stdout + done.stderr
+    def list_jobs(*args):
+        env = os.environ | {"PATH": f"{tools}{os.pathsep}{os.defpath}"}
+        return run(tools / "gitlab-ci-local", "--list", "--no-color", *args, env=env)
 
-    status, log = pipeline()
-    assert (status, "The gate passes 2 cells." in log) == (0, True), log
-    assert gpuwheel("gate").status == 0
-
-    (lost,) = Path(".gitlab-ci-local/artifacts").glob(f"*/wheelhouse/{CPU}-n2/evidence")
-    shutil.rmtree(lost)
-    status, log = pipeline("gate")
-    assert (status, "the gate refuses 1 of 2 cells" in log) == (1, True), log
-    findings = Path(".gitlab-ci-local").glob("*/gate/**/gpuwheel-findings.json")
-    assert any(f"{CPU}-n2" in path.read_text() for path in findings)
-
-    # The jobs that cannot run here are at least held to GitLab's schema.
-    write("gitlab", WITH_EVERY_SETTING)
-    status, log = pipeline("--list", "--variable", "CI_COMMIT_TAG=v1.0")
-    assert (status, "pypi" in log, "release" in log) == (0, True, True), log
+    assert "after-publish" in list_jobs("--variable", "CI_COMMIT_TAG=v1.0")
+    assert "build:windows-x86_64-cu130" in list_jobs("--file", "gpuwheel-chosen.yml")
+    replace_in(GITLAB, "strategy: depend", "strategy: wait")
+    with pytest.raises(AssertionError, match="strategy"):
+        list_jobs()
