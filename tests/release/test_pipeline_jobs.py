@@ -239,6 +239,20 @@ run = "never"
     assert "only GitHub understands" in write("gitlab", steps).err
 
 
+def test_a_step_learns_what_it_asks_about_its_cell(gpuwheel, write):
+    step = f"{STEP}before = 'build'\nrun = 'install $CELL_CUDA $CELL_OF_MY_OWN'"
+    expected = {CPU: "", WINDOWS: "", CU130: "13.0", ROCM: ""}
+    write("github", step)
+    assert load(GITHUB)["jobs"]["build-1"]["env"] == {
+        "CELL": "${{ matrix.cell }}",
+        "CELL_CUDA": "${{ matrix.CELL_CUDA }}",
+    }
+    assert {cell: job["CELL_CUDA"] for cell, job in github_jobs(gpuwheel).items()} == expected
+    write("gitlab", step)
+    jobs = gitlab_jobs(GITLAB_RUNS["push"])
+    assert {cell: jobs[f"build:{cell}"]["variables"]["CELL_CUDA"] for cell in expected} == expected
+
+
 def test_own_steps_on_gitlab_keep_their_variables_and_directory_to_themselves(write, tiny):
     steps = f"""{STEP}before = "build"
 match = {{ cpu = true }}

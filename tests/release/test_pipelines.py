@@ -48,7 +48,7 @@ schedule = { cron = "17 3 * * 1-5", only = { cuda = "13" } }
 [[ci.steps]]
 before = ["install", "build", "smoke"]
 match = { os = "linux" }
-run = "echo before"
+run = 'echo "$CELL_CUDA"'
 [[ci.steps]]
 after = "all"
 name = "Say: goodbye"

@@ -171,6 +171,7 @@ def _matrix_entry(pipeline: Pipeline, job: CiJob) -> dict[str, object]:
         "runner": list(job.runner),
         "free-disk": resources.frees_disk(job),
         "steps": pipeline.steps.numbers_for("smoke" if is_smoke else "build", job.keys),
+        **pipeline.steps.cell_variables(job.keys),
     }
     if is_smoke:
         return entry | {"name": job.name}

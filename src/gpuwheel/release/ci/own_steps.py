@@ -16,6 +16,7 @@ from gpuwheel.matrix.ci_step_table import (
     CiStepTable,
 )
 from gpuwheel.matrix.load import Matrix
+from gpuwheel.release.ci.runs import everything_in
 
 Side = Literal["before", "after"]
 
@@ -79,6 +80,7 @@ class OwnSteps:
                 _check_step(matrix, service_name, number, table)
                 self._steps.append(OwnStep(str(number), table))
         self._check_ids(matrix)
+        self._keys_by_variable = _named_keys(matrix, self._steps)
 
     def _check_ids(self, matrix: Matrix) -> None:
         """Refuse two steps of one job with one id, for which GitHub refuses the whole workflow."""
@@ -103,6 +105,14 @@ class OwnSteps:
     def in_publishing_job(self, job_side: Side, side: Side) -> list[OwnStep]:
         """Return the steps on one side within the job before-publish, or after-publish."""
         return self.at(side, "publish" if side == job_side else ALL_JOBS)
+
+    @property
+    def cell_variable_names(self) -> list[str]:
+        return list(self._keys_by_variable)
+
+    def cell_variables(self, keys: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables that tell the steps about a job's cell, such as CELL_CUDA."""
+        return {name: keys.get(key, "") for name, key in self._keys_by_variable.items()}
 
     def numbers_for(self, place: str, keys: Mapping[str, str]) -> list[str]:
         """Name the steps with a matcher that run in a cell's build or smoke job."""
@@ -132,6 +142,21 @@ class OwnSteps:
             message = f"steps of one job name the environments '{names[0]}' and '{names[1]}'"
             raise InputError(message, tip="A job has only one. Name the same in each step.")
         return names[0] if names else None
+
+
+def _named_keys(matrix: Matrix, steps: list[OwnStep]) -> dict[str, str]:
+    """Find the variables such as CELL_CUDA that the steps name, each with its key of a matcher.
+
+    The others are left out, since every job of the pipeline would have to list them all.
+    """
+    words = set()
+    for step in steps:
+        table = step.table
+        texts = [table.run, table.if_, table.name, *table.env.values(), *table.with_.values()]
+        words.update(re.findall(r"\w+", " ".join(texts)))
+    keys = {key for each in everything_in(matrix) for key in each.keys}
+    variables = {f"CELL_{key.upper().replace('-', '_')}": key for key in sorted(keys)}
+    return {name: key for name, key in variables.items() if name in words}
 
 
 def _check_step(matrix: Matrix, service_name: str, number: int, table: CiStepTable) -> None:
