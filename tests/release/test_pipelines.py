@@ -1,11 +1,10 @@
 import json
 import os
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from pipelines.on_gitlab import gitlab_ci_local
 
 from generated_pipelines import (
     GITHUB,
@@ -16,8 +15,7 @@ from generated_pipelines import (
     gitlab_jobs,
     load,
 )
-from pipelines.on_gitlab import gitlab_ci_local
-from helpers import CPU, ROOT, commit_all, conda_tools, git, replace_in, run
+from helpers import ROOT, commit_all, conda_tools, git, replace_in, run
 
 EVERYTHING = """
 [project]
