@@ -119,3 +119,37 @@ def test_gate_goes_by_what_ran_and_not_by_what_was_asked(gpuwheel, project):
 
     replace_in(made.matrix_path, '"2.10"', '["2.10", "2.11"]')
     assert "with PyTorch 2.11. " in gpuwheel("gate", "--json").message("evidence-missing")
+
+
+@pytest.mark.slow
+def test_other_machine_uses_the_python_on_its_path(gpuwheel, project, tmp_path, monkeypatch):
+    project(f'test-python = ["{OTHER}", "3.14t"]\ntest-torch = "2.10"', "import torch")
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    (programs / f"python{OTHER}").symlink_to(conda_python(OTHER, "x86_64", print).base_python)
+    # This client runs the remote command, which is its last argument, here.
+    client = tmp_path / "ssh"
+    client.write_text(f'#!/bin/sh\nfor last; do :; done\nPATH={programs} exec /bin/sh -c "$last"\n')
+    client.chmod(0o755)
+    monkeypatch.setenv("GPUWHEEL_SSH", str(client))
+    result = gpuwheel("smoke", "--on", f"ssh://box{sys.executable}", "--json")
+    assert outcomes(result.json["results"]) == {
+        f"Python {OTHER} and PyTorch 2.10": "passed",
+        "Python 3.14t and PyTorch 2.10": "not-run",
+    }
+    assert "PATH has no python3.14t" in result.message("smoke-not-run")
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+@pytest.mark.parametrize("toolchain", ["conda", "debian:trixie"])
+def test_container_gets_each_python(gpuwheel, project, toolchain):
+    made = project(f'toolchain = "{toolchain}"\ntest-python = ["3.11", "3.12"]')
+    if toolchain != "conda":
+        assert gpuwheel("lock").status == 0
+        made.build(CPU, toolchain={"kind": "debian", "python": "3.12.1"})
+    results = gpuwheel("smoke", "--on=docker", "--json").json["results"]
+    assert {each["python"][:4]: each["status"] for each in results} == {
+        "3.11": "passed",
+        "3.12": "passed",
+    }

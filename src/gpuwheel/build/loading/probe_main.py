@@ -68,6 +68,9 @@ def _bind(library: Json, job: Json) -> Json:
 
 def _import_all(modules: list[str], job: Json) -> str:
     """Import these modules, and return the text of any exceptions."""
+    if not sys.flags.no_site:
+        # This is an image's Python, which may have another version of the very same package.
+        sys.path.insert(0, job["site"])
     site.addsitedir(job["site"])
     errors = []
     for module in modules:

@@ -82,6 +82,18 @@ class PackageSelection:
             for dependency in self._dependencies.get(name, []):
                 self.require(dependency, wanted_extra)
 
+    def borrow_the_rest(self) -> None:
+        """Borrow every other package of this Python, but for pytest's plugins.
+
+        An image's PyTorch may use packages that it does not declare, and its users have them all.
+        """
+        seen = set(self.versions)
+        for distribution in metadata.distributions():
+            name = canonicalize_name(distribution.metadata["Name"] or "")
+            if name not in seen and not distribution.entry_points.select(group="pytest11"):
+                self.borrowed.append(distribution)
+            seen.add(name)
+
     def _choose(self, name: str, requirement: Requirement) -> None:
         """Decide where one package comes from, or raise UnfitError if it cannot be had."""
         wheel = self._newest_offered(name, requirement.specifier)
@@ -224,7 +236,7 @@ def _link_top_level(distributions: Iterable[metadata.Distribution], site_package
     for distribution in distributions:
         names = {file.parts[0] for file in distribution.files or ()}
         names.update((distribution.read_text("top_level.txt") or "").split())
-        for name in names - {"..", "__pycache__"}:
+        for name in names - {"..", "/", "__pycache__"}:
             source = Path(str(distribution.locate_file(name)))
             link = site_packages / name
             if source.is_dir() and not link.exists():

@@ -104,6 +104,8 @@ class JobRunner:
         selection.add_wheel(wheel)
         for requirement in job.requires:
             selection.require(requirement)
+        if job.in_own_image:
+            selection.borrow_the_rest()
         return selection
 
 
