@@ -17,6 +17,7 @@ nav:
           - reference/file-formats.md
           - reference/stability.md
       - Planning:
+          - reference/plan.md
           - reference/targets.md
           - reference/init.md
           - reference/guards.md
