@@ -161,6 +161,10 @@ def withheld(house, directory):
         ([H100, V100], {}, "cu128.torch2.9 torch===2.9.1"),
         ([V100, RTX_5090], {}, "No wheel has code for Tesla V100 (sm_70) and RTX 5090 (sm_120)"),
         ([{"name": "MI100", "arch": "gfx908", "driver": "6.1"}], {}, "No wheel has code for MI100"),
+        ([], {"gpu": "P100"}, "GPUWHEEL_INSTALL_GPU=none gets a wheel that uses no GPU"),
+        ([], {"gpu": "H100", "torch": "2.9.1+cu126"}, "but you have PyTorch 2.9.1+cu126"),
+        ([], {"label": "cu128", "torch": "2.9.1+cu126"}, "cu128.torch2.9 torch==2.9.1+cu126"),
+        ([], {"label": "cu130", "torch": "2.9.1+cu126"}, "but you have PyTorch 2.9.1+cu126"),
         ([], {}, "No GPU was found (there is no sm_ driver; there is no gfx driver)"),
         ([], {"gpu": "none"}, "cpu.torch2.9 torch==2.9.*"),
         ([], {"gpu": "9.0", "driver": "550"}, "cu128.torch2.9 torch===2.9.1"),
@@ -329,6 +333,11 @@ def test_wheels_with_a_name_for_each_toolkit_share_one_selector(plain, publish, 
     assert sdist.name == "demo-1.0.tar.gz"
     assert unpack(sdist).outcome(gpu="H100", driver="570") == "cu128"
     assert withheld(plain, tmp_path) == set()
+
+
+def test_the_first_value_of_a_projects_own_axis_is_preferred(plain, publish, unpack):
+    replace_in(plain.matrix_path, "cpu = true", 'cpu = true\naxes = { simd = ["sse", "avx"] }')
+    assert unpack(publish()).outcome(gpu="none") == "cpu.simdsse"
 
 
 def test_externals_serve_where_no_gpu_is_passed_over(plain, publish, unpack, gpuwheel, tmp_path):

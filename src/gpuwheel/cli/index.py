@@ -81,6 +81,8 @@ def run(args: Namespace, output: Output) -> int:
         selectors = write_selectors(verdict, matrix, args.selector_dest).paths
     for path in selectors:
         output.say(f"Upload {shown(path)} to PyPI once the index is served.")
+    if selectors and not verdict.is_whole_matrix:
+        output.say("It will never pick a wheel that --only has left out.")
 
     findings = [_at_most_a_warning(finding) for finding in verdict.findings] + update.findings
     return output.finish(

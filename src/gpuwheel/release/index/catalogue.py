@@ -84,6 +84,8 @@ class PublishedFile(RecordModel):
     size: int | None = None
     family: DirectoryName | None = None
     """The project's own name, where `[wheel] name` has given the wheel another."""
+    position: int = 0
+    """The place of its cell in the matrix, which decides between wheels that fit equally."""
     torch: list[TorchBuild] | None = None
     """The PyTorches that it works with. The list is empty if it needs none."""
 

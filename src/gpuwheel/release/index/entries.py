@@ -49,6 +49,7 @@ class ShippedWheel:
     external: External | None = None
     family: str = ""
     """The name of its project, if the wheel has been given another."""
+    position: int = 0
     torch_versions: list[str] = field(default_factory=list)
     """The whole version of each PyTorch that it has met, starting with that of its build."""
 
@@ -60,6 +61,7 @@ class ShippedWheel:
 def shipped_wheels(verdict: Verdict, matrix: Matrix | None) -> list[ShippedWheel]:
     """List each intact wheel once, however many cells it serves."""
     wheels: dict[Path, ShippedWheel] = {}
+    positions = {cell.id: number for number, cell in enumerate(matrix.cells if matrix else ())}
     for cell_verdict in verdict.cells:
         cell = cell_verdict.state.cell
         artifact = cell_verdict.state.artifact
@@ -73,6 +75,7 @@ def shipped_wheels(verdict: Verdict, matrix: Matrix | None) -> list[ShippedWheel
                 subject=artifact.path.parent.name,
                 directory=_directory_for(artifact, cell),
                 family=_family_of(cell, verdict, matrix),
+                position=positions.get(cell.id, 0),
                 torch_versions=_torch_versions(artifact, cell_verdict.state.current_runs),
             )
         wheels[artifact.path].cells.append(cell)
@@ -105,6 +108,7 @@ def describe(wheel: ShippedWheel, file: Path) -> tuple[PublishedFile, bytes]:
         offers=wheel.offers,
         size=file.stat().st_size,
         family=family if family not in ("", project) else None,
+        position=wheel.position,
         torch=_torch_builds(wheel, fields.get("requires_dist", [])),
     )
     return entry, metadata

@@ -80,13 +80,13 @@ def install_options(files: Sequence[PublishedFile], table: IndexTable) -> list[I
     """List the options of one release: each wheel with each cell, platform and PyTorch."""
     pythons = known_pythons(files)
     ranked = []
-    for file in sorted(files, key=lambda file: (file.name, file.folder)):
+    for file in sorted(files, key=lambda file: (file.position, file.name, file.folder)):
         name = WheelName.parse(file.name)
         its_pythons = [each for each in pythons if _runs_on(name.tags, file.requires_python, each)]
         offers: Sequence[WheelCompatibility | None] = file.offers or [None]
         for offer in offers:
             builds: Sequence[TorchBuild | None] = torch_builds.builds_of(file, offer) or [None]
-            for platform, oldest_system in _platforms(name).items():
+            for platform, oldest_system in platforms_of(name).items():
                 option = _plain_option(file, offer, platform, oldest_system, its_pythons)
                 for build in builds:
                     whole = _with_torch(option, offer, build, table) if build else option
@@ -205,7 +205,7 @@ def _runs_on(wheel_tags: frozenset[tags.Tag], requires_python: str | None, pytho
     return any((tag.interpreter, tag.abi) in pairs for tag in wheel_tags)
 
 
-def _platforms(name: WheelName) -> dict[str, str]:
+def platforms_of(name: WheelName) -> dict[str, str]:
     """Return a wheel's platforms, as in linux-x86_64, each with its oldest libc or macOS."""
     platforms: dict[str, str] = {}
     for tag in name.platforms:

@@ -128,7 +128,12 @@ def _merge(
         new = upload.entry
         old = entries.setdefault((new.folder, new.name), new)
         if old.size is None:
-            missing = {"size": new.size, "family": new.family, "torch": new.torch}
+            missing = {
+                "size": new.size,
+                "family": new.family,
+                "position": new.position,
+                "torch": new.torch,
+            }
             entries[new.folder, new.name] = old.model_copy(update=missing)
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return {

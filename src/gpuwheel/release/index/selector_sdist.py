@@ -18,11 +18,12 @@ from gpuwheel.backends.parsing import products_by_chip
 from gpuwheel.core.errors import GpuwheelError, InputError, Location
 from gpuwheel.core.files import atomic_write
 from gpuwheel.core.reproducible import FIXED_DATE, normalize_tar_entry
+from gpuwheel.core.wheel_names import WheelName
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.release.gate import Verdict
 from gpuwheel.release.index.catalogue import PublishedFile
 from gpuwheel.release.index.entries import describe, shipped_wheels
-from gpuwheel.release.index.options import install_options, known_pythons, releases_of
+from gpuwheel.release.index.options import install_options, known_pythons, platforms_of, releases_of
 from gpuwheel.release.index.selector.choice import ANY_PLATFORM, InstallOption
 from gpuwheel.release.index.selector.release import RELEASE_FILE, SelectorRelease, gpu_key
 from gpuwheel.release.index.selector.repack import file_stem
@@ -75,7 +76,7 @@ def write_selectors(
         path = directory / f"{file_stem(name, version)}.tar.gz"
         _pack(_members(release, pkg_info), path)
         paths.append(path)
-        withheld.update(_wheels_in_the_way(name, release.options))
+        withheld.update(_wheels_in_the_way(name, release.options, verdict))
         for sdist in verdict.sdists:
             if canonicalize_name(sdist.path.name.rpartition("-")[0]) == name:
                 withheld.add(sdist.path.name)
@@ -126,17 +127,22 @@ def _finder_module(backend: str) -> str:
     return f"finder_{backend}"
 
 
-def _wheels_in_the_way(name: str, options: Sequence[InstallOption]) -> set[str]:
+def _wheels_in_the_way(name: str, options: Sequence[InstallOption], verdict: Verdict) -> set[str]:
     """Name the wheels that an installer would prefer to the selector where it has a choice to make.
 
     That leaves a wheel for a platform that has no other, such as macOS.
     """
     contested = {option.platform for option in options if option.toolkit or option.torch}
-    return {
-        option.file
-        for option in options
-        if option.project == name and option.platform in (*contested, ANY_PLATFORM)
-    }
+    contested.add(ANY_PLATFORM)
+    # An external that is kept out of the index is among no options, and may still go to PyPI.
+    files = {option.file for option in options}
+    files.update(wheel.path.name for wheel in verdict.external_wheels)
+    in_the_way = set()
+    for file in files:
+        wheel = WheelName.parse(file)
+        if wheel.project == name and contested.intersection(platforms_of(wheel)):
+            in_the_way.add(file)
+    return in_the_way
 
 
 def _pkg_info(metadata: str, release: SelectorRelease, files: Sequence[PublishedFile]) -> str:

@@ -48,7 +48,7 @@ def pick(release: SelectorRelease, forced: UserChoices) -> Pick:
     for option in fitting:
         if option.torch is None:
             return Pick(option, "")
-        requirement = _requirement_for(option, option.torch, torch)
+        requirement = _requirement_for(option, option.torch, torch, bool(forced.label))
         if requirement is not None:
             return Pick(option, requirement)
     raise SelectionError(_why_no_torch(fitting[0], torch, release))
@@ -83,20 +83,29 @@ def _fitting(
         return choice.for_torch(_labelled(options, forced.label), machine)
     if not any(option.toolkit for option in release.options):
         return choice.choose(options, machine)
+    # uv caches a build by its -C options, and not by its variables.
+    setting = "-C gpu" if installer.is_uv() else variable("gpu")
     try:
-        return choice.choose(release.options, with_gpus(machine, release, forced))
+        machine = with_gpus(machine, release, forced)
     except NoGpuFoundError as reasons:
         has_only_plain = not any(option.toolkit for option in options)
         if has_only_plain or (release.cpu_fallback and not all(each.toolkit for each in options)):
             return choice.choose(options, machine)
         if len({option.file for option in options}) == 1:
             return choice.for_torch(options, machine)
-        # uv caches a build by its -C options, and not by its variables.
-        setting = "-C gpu" if installer.is_uv() else variable("gpu")
         raise SelectionError(
             f"No GPU was found ({reasons}). Name the one that this will run on, as in "
             f"{setting}=H100, or ask for a wheel that uses none with {setting}={NO_GPU}."
         ) from None
+
+    try:
+        return choice.choose(release.options, machine)
+    except choice.OtherTorchError:
+        raise
+    except SelectionError as error:
+        if not machine.chips or all(option.toolkit for option in options):
+            raise
+        raise SelectionError(f"{error} {setting}={NO_GPU} gets a wheel that uses no GPU.") from None
 
 
 def _labelled(options: Sequence[InstallOption], label: str) -> list[InstallOption]:
@@ -113,7 +122,7 @@ def _labelled(options: Sequence[InstallOption], label: str) -> list[InstallOptio
 
 
 def _requirement_for(
-    option: InstallOption, needed: TorchOption, torch: InstalledTorch | None
+    option: InstallOption, needed: TorchOption, torch: InstalledTorch | None, is_forced: bool
 ) -> str | None:
     """Return the pin that gives a wheel its PyTorch, or None if that cannot be had."""
     # Code for the CPU alone works with every build of its release.
@@ -125,6 +134,9 @@ def _requirement_for(
             return None
         # One that does not say which build it is has most likely come from PyPI.
         is_same_build = needed.build in ("", torch.build) or not (torch.build or needed.indexes)
+        if is_forced or not needed.tested:
+            # The user insists, or the wheel has met no build at all. Its toolkit's series will do.
+            is_same_build = is_same_build or _series_of(torch.build) == _series_of(needed.build)
         if not (takes_any_build or is_same_build):
             return None
         return f"torch{'==' if '+' in torch.version else '==='}{torch.version}"
@@ -135,6 +147,11 @@ def _requirement_for(
     if takes_any_build and needed.release[0].isdigit():
         return f"torch=={needed.release}.*"
     return None
+
+
+def _series_of(build: str) -> str:
+    """Shorten a build's name to its toolkit's major version: cu128 to cu12, rocm6.4 to rocm6."""
+    return re.sub(r"^([a-z]+[0-9]{1,2}).*", r"\1", build)
 
 
 def _why_no_torch(
