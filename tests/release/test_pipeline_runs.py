@@ -220,6 +220,27 @@ def test_a_run_notices_that_the_matrix_has_outgrown_its_pipeline(gpuwheel, write
     assert (older.status, older.codes("warning")) == (0, {"file-outdated"})
 
 
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+def test_a_tag_of_another_version_is_refused_before_any_build(
+    gpuwheel, write, monkeypatch, service
+):
+    def errors(tag, more="", declared="version = '1.0+local'"):
+        Path("pyproject.toml").write_text(f"[project]\nname = 'tiny'\n{declared}")
+        (path,) = write(service, MATRIX + more).json["files"]
+        fingerprint = re.search(r"--written-from (\S+)", Path(path).read_text())[1]
+        for name in ("GITHUB_REF_NAME", "CI_COMMIT_TAG"):
+            monkeypatch.setenv(name, tag)
+        return gpuwheel("ci", service, "--json", "--written-from", fingerprint).codes("error")
+
+    monkeypatch.setenv("GITHUB_EVENT_NAME", "workflow_dispatch")
+    monkeypatch.setenv("GITHUB_REF_TYPE", "tag")
+    assert errors("v1.1") == {"tag-mismatch"}
+    assert errors("v1.0") == errors("other-1.1") == set()
+    assert errors("v1.1", declared="dynamic = ['version']") == set()
+    assert errors("v1.1", "[[override]]\nmatch = { cpu = true }\nbefore-build = 'bump'") == set()
+    assert errors("v1.1", "[[waive]]\ncode = 'tag-mismatch'\nreason = 'Meant'") == set()
+
+
 def test_a_tag_that_is_not_published_has_a_red_job(write):
     write("github", MATRIX)
     jobs = load(GITHUB)["jobs"]

@@ -9,10 +9,11 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.findings import has_errors
 from gpuwheel.core.text import comma_list
 from gpuwheel.matrix.load import load_matrix
-from gpuwheel.release.ci.choosing import check_fingerprint, choose_jobs
+from gpuwheel.release.ci.choosing import check_fingerprint, choose_jobs, tag_being_released
 from gpuwheel.release.ci.pipeline import sync_pipeline
 from gpuwheel.release.ci.rendering import Pipeline
 from gpuwheel.release.ci.services import SERVICES
+from gpuwheel.release.publishing.declared_version import check_declared_version
 from gpuwheel.wheelhouse.directories import Wheelhouse
 
 
@@ -60,7 +61,7 @@ def run(args: Namespace, output: Output) -> int:
 
 
 def _serve_running_pipeline(args: Namespace, output: Output) -> int:
-    """Check that the pipeline is current, and choose its jobs, as far as the options ask."""
+    """Check the pipeline and its tag, and choose its jobs, as far as the options ask."""
     if args.check or args.dest:
         raise InputError("--jobs and --written-from go with neither --check nor --dest")
     pipeline = Pipeline(load_matrix(args.matrix), args.service)
@@ -69,6 +70,9 @@ def _serve_running_pipeline(args: Namespace, output: Output) -> int:
         findings = pipeline.matrix.waive(check_fingerprint(pipeline, args.written_from))
         if not findings:
             output.say("The pipeline matches the matrix.")
+        tag = tag_being_released(pipeline, args.only)
+        if tag:
+            findings += check_declared_version(pipeline.matrix, tag)
     if not args.jobs or has_errors(findings):
         return output.finish(findings, files=[], jobs=[])
 

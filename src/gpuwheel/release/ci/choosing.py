@@ -59,6 +59,19 @@ def check_fingerprint(pipeline: Pipeline, written_from: str) -> list[Finding]:
     return [Finding("warning", "file-outdated", message, where=where)]
 
 
+def tag_being_released(pipeline: Pipeline, patterns: Sequence[str]) -> str | None:
+    """Return the tag of the run that is under way, if that run is a release."""
+    tags = pipeline.matrix.ci.tags
+    if pipeline.service_name == "github":
+        is_release = _github_run(os.environ, tags)[0] == "release"
+        tag = os.environ.get("GITHUB_REF_NAME", "")
+        return tag if is_release and not runs.chosen_by(pipeline.matrix, patterns) else None
+    if os.environ.get("CELLS") or os.environ.get("CI_PIPELINE_SOURCE") == "schedule":
+        return None
+    tag = os.environ.get("CI_COMMIT_TAG", "")
+    return tag if tag and re.fullmatch(runs.tag_regex(tags), tag) else None
+
+
 def choose_jobs(
     pipeline: Pipeline, kind: str, patterns: Sequence[str], wheelhouse: Wheelhouse
 ) -> JobChoice:
