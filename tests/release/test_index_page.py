@@ -116,6 +116,24 @@ def test_a_pytorch_that_is_not_pytorchs_own_comes_from_where_the_build_got_it(ce
     assert '"torch' not in command_for(option, INDEX)
 
 
+def test_a_bundle_gets_the_pytorch_of_the_cell_that_serves_the_gpu(cells):
+    blocks = (
+        "[[build]]\ncuda = '13.0'\ntargets = '9.0'\n[[build]]\nrocm = '6.4'\ntargets = 'gfx942'"
+    )
+    members = [entry_for(cell, requires=["torch==2.9.*"]) for cell in cells(blocks)]
+    bundle = entry(
+        "demo-1.0-py3-none-manylinux_2_28_x86_64",
+        "bundle",
+        offers=[member.offers[0] for member in members],
+        torch=[member.torch[0] for member in members],
+    )
+    options = install_options([bundle], TABLE)
+    for chip, index in [("sm_90", "cu130"), ("gfx942", "rocm6.4")]:
+        (option,) = choose(options, UserMachine("linux-x86_64", "", "3.12", [chip], "", "", ""))
+        assert option.torch.indexes == [f"{PYTORCH}/{index}"]
+        assert f'"demo @ {INDEX}/bundle/demo/{bundle.name}#sha256=' in command_for(option, INDEX)
+
+
 def test_a_wheel_that_0_1_0_published_gets_its_pytorch_by_its_label(cells):
     block = "[[build]]\ncuda = '13.0'\ntargets = '9.0'\npython = '3.12'\ntorch = '2.9'"
     old = entry_for(*cells(block)).model_copy(update={"torch": None})
@@ -174,6 +192,10 @@ arch = "aarch64"
 cublaslt = ["on", "off"]
 targets = "9.0;12.0"
 torch = "2.11"
+[[build]]  # Machine code for a GPU that the wheels above serve only by PTX
+cuda = "12.8"
+targets = "12.0"
+torch = "2.7"
 [[build]]
 rocm = "6.4"
 targets = "gfx90a;gfx942"
@@ -266,6 +288,7 @@ def test_the_form_leads_to_the_answer(wide_release, cells, serve, tmp_path):
     expected = {
         "gpu=H100": '"demo==1.0+cu130.torch2.9" "torch==2.9.1+cu130"',
         "gpu=B200&driver=575": "cu128.torch2.9, from driver 570.26 on. The driver compiles it",
+        "gpu=RTX 5090": '"demo==1.0+cu128.torch2.7"',
         "gpu=H100&platform=windows-x86_64&torch=2.8": f"{PYTORCH}/cu128",
         "gpu=H100&python=3.12": "There is no wheel for Python 3.12, only for 3.11, 3.13.",
         "gpu=H100&torch=2.4": "No wheel for PyTorch 2.4 fits",
