@@ -84,3 +84,21 @@ def test_a_lost_reply_makes_nothing_twice(project, service):
     project.release(service, places=["release"])
     made = [path for method, path in service.requests if method in ("POST", "PUT")]
     assert len(made) == len(project.files) + len(["release", "receipt", "report"])
+
+
+@SLOW
+@pytest.mark.parametrize("how", ["error", "drop", "lost-reply"])
+def test_a_failure_at_each_of_pypis_requests_in_turn(project, service, pypi, monkeypatch, how):
+    monkeypatch.setattr(api, "RETRY_SECONDS", ())
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    pypi.trust(service, projects=["demo"])
+    project.release(service, places=["pypi"])
+    expected = dict(pypi.files)
+    # The last request only gives the upload token back.
+    for number in range(len(pypi.requests) - 1):
+        pypi.files.clear()
+        pypi.fail(how, at=number, times=None)
+        assert "Run this job again" in project.job(service, "pypi").message("failed"), number
+        pypi.heal()
+        assert project.job(service, "pypi").status == 0
+        assert pypi.files == expected

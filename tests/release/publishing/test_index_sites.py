@@ -51,6 +51,9 @@ def test_the_first_release_starts_the_index_and_later_ones_add_to_it(project, se
     assert downloads(service) == first | project.wheels
 
 
+@pytest.mark.parametrize(
+    "service", ["gitlab", pytest.param("github", marks=pytest.mark.slow)], indirect=True
+)
 def test_a_second_run_keeps_the_upload_times(project, service, monkeypatch):
     project.release(service)
     site = service.site
@@ -104,6 +107,7 @@ def test_a_tag_whose_push_comes_second_starts_over(project, github):
     assert github.commit_of("gh-pages^") == other_tags_commit
 
 
+@pytest.mark.slow
 def test_other_pages_in_the_branch_stay(project, github, tmp_path):
     docs = tmp_path / "docs"
     docs.mkdir()
@@ -127,6 +131,7 @@ def test_a_repository_without_pages_keeps_the_index_for_when_it_has_them(project
     assert versions(github) == {"1.0", "1.1"}
 
 
+@pytest.mark.slow
 def test_a_site_that_will_not_show_the_index_is_reported(project, github, monkeypatch):
     github.pages_build_type = "workflow"
     assert "made from something else" in project.release(github).message("index-not-live")
@@ -185,6 +190,7 @@ def test_an_earlier_pipelines_index_is_taken_over_and_never_taken_for_empty(proj
 
 
 @pytest.mark.usefixtures("index_without_records")
+@pytest.mark.slow
 def test_a_private_sites_index_can_be_handed_over_but_its_own_wheels_are_not_lost(project, gitlab):
     catalogue = gitlab.site["whl/index.json"]
     gitlab.site["whl/index.json"] = re.sub(rb'"base_url": "[^"]*"', b'"base_url": ""', catalogue)

@@ -88,6 +88,9 @@ def test_each_name_goes_to_its_own_project(project, github, pypi):
     assert sorted(name.partition("-")[0] for name in pypi.files) == ["demo", "demo", "demo_two"]
 
 
+@pytest.mark.parametrize(
+    "service", ["github", pytest.param("gitlab", marks=pytest.mark.slow)], indirect=True
+)
 def test_the_selector_takes_the_sdists_place_once_the_index_is_served(
     project, service, pypi, monkeypatch
 ):

@@ -198,10 +198,13 @@ def test_notes_that_are_too_long_are_cut(project, github, monkeypatch):
 def test_a_rate_limit_is_waited_out(project, github, pauses):
     headers = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(int(time.time()) + 1800)}
     github.fail(Reply(403, {"message": "API rate limit exceeded"}, headers), matching="POST /upl")
-    github.fail(Reply(429, {}, {"Retry-After": "70"}), matching="PATCH")
+    github.fail(Reply(429, {}, {"Retry-After": "70"}), matching="PATCH", times=9)
     project.release(github, places=["release"])
     assert pauses[0] > 600
-    assert pauses[1:] == [70]
+    assert pauses[1:] == [70] * 9
+
+    github.fail(Reply(403, {"message": "You have exceeded a secondary rate limit."}), times=None)
+    assert "rate limit" in project.job(github, "release").message("failed")
 
 
 def test_a_token_that_cannot_write_is_told_what_it_needs_and_is_never_shown(project, github):

@@ -50,14 +50,24 @@ def pause(seconds: float) -> None:
 
 
 def with_retries(action: Callable[[], T]) -> T:
-    """Do something that is safe to repeat, and try it again a few times after a PassingError."""
-    for seconds in RETRY_SECONDS:
+    """Do something that is safe to repeat, and try it again a few times after a PassingError.
+
+    Waiting for a rate limit uses up no attempt, since a large release can meet an hourly one.
+    """
+    pauses = list(RETRY_SECONDS)
+    waited_seconds = 0.0
+    while True:
         try:
             return action()
         except PassingError as error:
-            logger.debug("trying again: %s", error)
-            pause(max(seconds, error.wait_seconds))
-    return action()
+            logger.debug("a request failed: %s", error)
+            if error.wait_seconds and waited_seconds <= _LONGEST_WAIT_SECONDS:
+                waited_seconds += error.wait_seconds
+                pause(error.wait_seconds)
+            elif pauses and not error.wait_seconds:
+                pause(pauses.pop(0))
+            else:
+                raise
 
 
 class RestApi:
