@@ -141,7 +141,7 @@ def test_uv_reads_the_upload_times_from_a_static_host(publish, served, tmp_path)
         uv_install(tmp_path / "early", "--exclude-newer=2024-05-06T07:08:08Z", *options)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_pip_reads_the_upload_times_from_a_server_that_offers_json(publish, tmp_path):
     class Negotiating(http.server.SimpleHTTPRequestHandler):
         extensions_map = MappingProxyType({".v1_json": "application/vnd.pypi.simple.v1+json"})

@@ -89,7 +89,7 @@ def test_an_installed_pytorch_stays_and_decides(served, user, installer):
     assert user.origins("demo", "torch") == ("cu130.torch2.9", "cu130")
 
 
-@pytest.mark.parametrize("installer", INSTALLERS)
+@pytest.mark.parametrize("installer", [pytest.param("pip", marks=pytest.mark.slow), "uv pip"])
 def test_a_pytorch_that_pypi_lacks_is_refused_with_a_command_that_works(user, installer):
     status, output = user.attempt(f"{installer} install demo", GPUWHEEL_INSTALL_GPU="MI300X")
     assert status != 0
@@ -101,6 +101,7 @@ def test_a_pytorch_that_pypi_lacks_is_refused_with_a_command_that_works(user, in
     assert user.origins("demo", "torch") == ("rocm6.4.torch2.9", "rocm6.4")
 
 
+@pytest.mark.slow
 def test_pip_wheel_gives_a_wheel_that_can_be_installed_later(user):
     user.run("pip wheel --no-deps demo", GPUWHEEL_INSTALL_LABEL="cu128")
     (built,) = user.directory.glob("*.whl")
