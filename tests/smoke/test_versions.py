@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,7 @@ def project(tmp_path, monkeypatch, write_matrix):
         monkeypatch.setenv("GPUWHEEL_PYTORCH_INDEX", index.url)
         for version in ("2.9.1", "2.10.0", "2.11.0"):
             index.add(wheel("torch", f"{version}+cpu", origin=version), "cpu")
+            index.add(wheel("torchaudio", f"{version}+cpu", requires=[f"torch=={version}"]), "cpu")
         index.add(wheel("torch", "2.15.0.dev20260915+cpu", origin="nightly"), "nightly/cpu")
         yield make
 
@@ -79,6 +81,16 @@ def test_kit_takes_no_other_pytorch_for_the_named_one(gpuwheel, project, tmp_pat
     gpuwheel("smoke", "--import", "evidence.json")
     message = gpuwheel("gate", "--json").message("evidence-missing")
     assert "Not run with PyTorch 2.10: the kit does not carry that PyTorch" in message
+
+
+def test_kit_carries_the_companions_of_each_pytorch(gpuwheel, project):
+    made = project('test-torch = ["2.9", "2.10"]')
+    replace_in(made.matrix_path, "[project]", '[project]\nsmoke-requires = "torchaudio"')
+    assert gpuwheel("smoke", "--kit", "kit.pyz").status == 0
+    with zipfile.ZipFile("kit.pyz") as kit:
+        jobs = json.loads(kit.read("manifest.json"))["jobs"]
+    carried = [[path.split("-")[1] for path in job["packages"] if "torch" in path] for job in jobs]
+    assert carried == [["2.9.1+cpu"], ["2.10.0+cpu"]]
 
 
 @pytest.mark.slow

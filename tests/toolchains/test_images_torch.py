@@ -75,7 +75,7 @@ def test_launcher_starts_the_python_on_the_images_path(tmp_path):
 
 def import_image(root, debian):
     """Make an image of Debian's compilers, conda-forge's Python and the stand-in of PyTorch."""
-    site = root / "opt/python3/lib/python3.12/site-packages"
+    site = root / "site"
     for name, text in PACKAGES.items():
         package = name.partition("/")[0]
         (site / package).mkdir(parents=True)
@@ -97,7 +97,10 @@ def import_image(root, debian):
     ):
         archive.add(debian.root / "debian/usr", "usr")
         archive.add(python.on_disk(python.prefix), "opt/python3")
-        archive.add(root, ".")
+        for path in site.iterdir():
+            archive.add(path, f"opt/python3/lib/python3.12/site-packages/{path.name}")
+        for name in ("tmp", "bin", "lib", "lib64"):
+            archive.add(root / name, name)
 
 
 @pytest.mark.engine

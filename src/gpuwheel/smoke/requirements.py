@@ -16,6 +16,7 @@ from gpuwheel.smoke.payload.machine import Machine, package_matches
 from gpuwheel.smoke.resolutions import Resolutions
 from gpuwheel.smoke.under_test import WheelUnderTest
 from gpuwheel.toolchains import nightlies, pypi
+from gpuwheel.toolchains.load_pins import is_tied_to_pytorch
 from gpuwheel.toolchains.request import index_with
 
 logger = logging.getLogger(__name__)
@@ -78,7 +79,9 @@ def download_requirements(
     torch = under_test.torch or cell.torch or under_test.own_nightly
     python = under_test.pair.python or cell.python
     indexes = pypi.Indexes(cell.settings.index, index_with(torch, cell, python))
-    if torch and under_test.torch and "torch" in wanted:
+    # Even where PyTorch stays behind, its version decides those of torchvision and the like.
+    needs_torch = any(is_tied_to_pytorch(Requirement(text)) for text in wanted)
+    if torch and needs_torch and (under_test.torch or cell.nightly):
         wanted.append(_requirement_for(torch, indexes))
     platform = f"{cell.arch}-{_RESOLVER_PLATFORMS[cell.os]}"
     resolutions = Resolutions(
@@ -91,7 +94,7 @@ def download_requirements(
     try:
         files = {wheel.name: wheel for each in pythons for wheel in resolutions.wheels_for(each)}
     except GpuwheelError:
-        if isinstance(torch, Nightly) and "torch" in {Requirement(text).name for text in wanted}:
+        if isinstance(torch, Nightly) and needs_torch:
             nightlies.requirement_for(torch, indexes)  # This says so if it has left its index.
         raise
     return list(files.values())
