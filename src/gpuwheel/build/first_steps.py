@@ -22,8 +22,13 @@ def announce_downloads(builds: Collection[CellBuild], progress: Progress) -> Non
     text = f"{counted(len(pending.toolchains), 'toolchain')} to install, once"
     if pending.megabytes_by_file:
         text += f": about {naturalsize(pending.bytes, format='%.1f')} to download"
+    uncounted = []
     if any(build.toolchain.traits.needs_container for build in builds):
-        text += ", not counting images"
+        uncounted.append("images")
+    if any(build.toolchain.locked.unlocked for build in builds):
+        uncounted.append("PyTorch's nightlies")
+    if uncounted:
+        text += f", not counting {' or '.join(uncounted)}"
     if pending.unmeasured:
         names = comma_list(sorted(pending.unmeasured))
         text += f". The lock has no sizes for {names}; `gpuwheel lock --complete` adds them"
