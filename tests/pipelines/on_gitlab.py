@@ -4,6 +4,7 @@ Those are the runner's shallow clone, the tokens, and the deployment of Pages. E
 shell, in place of its image. Nothing here plays `resource_group`, `timeout` or Windows.
 """
 
+import json
 import os
 import re
 import shutil
@@ -53,7 +54,7 @@ class ProjectOnGitLab:
         self.secrets = {}
         self._checkout = runners.directory / "checkout"
         self._last_variables = None
-        self._last_run = None
+        self._to_retry = set()
         self._tools = gitlab_ci_local()
         runners.tell_job("all", {}, _FIND_PROJECT_DIRECTORY)
         for name in ("node", "rsync"):
@@ -85,9 +86,8 @@ class ProjectOnGitLab:
         return self._run(self._last_variables)
 
     def run_failed_again(self):
-        """Retry the jobs that failed, in the order of their stages."""
-        failed = [name.replace(" ", ":") for name in self._last_run.failed]
-        return self._run(self._last_variables, failed)
+        """Retry the jobs that failed, which also starts those that were skipped for them."""
+        return self._run(self._last_variables, sorted(self._to_retry))
 
     def released_files(self, tag):
         """Return the files of the release's package."""
@@ -106,8 +106,17 @@ class ProjectOnGitLab:
             "CI_COMMIT_REF_SLUG": _slug(ref_name),
             "CI_DEFAULT_BRANCH": "main",
         }
-        pipeline = self._run(variables)
-        return pipeline if pipeline.results or pipeline.status else None
+        return self._run(variables) if self._workflow_allows(variables) else None
+
+    def _workflow_allows(self, variables):
+        """Judge `workflow:rules`, which stop nothing in gitlab-ci-local, as the rules of a job."""
+        pipeline = self._pipeline()
+        job = {"script": ":", "rules": pipeline["workflow"]["rules"]}
+        (self._checkout / _STATE).mkdir()
+        file = f"{_STATE}/workflow.yml"
+        text = json.dumps({"variables": pipeline["variables"], "job": job})
+        (self._checkout / file).write_text(text)
+        return bool(self._when_by_job(variables, f"--file={file}"))
 
     def _fetch(self, tag):
         """Check the commit out as a runner does: on no branch, and with little of its history."""
@@ -128,15 +137,10 @@ class ProjectOnGitLab:
         (self._checkout / ".git/info/exclude").write_text(f"{_STATE}/\n")
 
     def _run(self, variables, only_jobs=()):
-        commit = git(self._checkout, "rev-parse", "HEAD")
-        ref_name = variables["CI_COMMIT_REF_NAME"]
-        given = self.server.job_environment(ref_name, commit)
-        given.pop("CI_COMMIT_TAG")
-        given |= self.secrets | variables
+        shutil.rmtree(self._checkout / _STATE / "builds", ignore_errors=True)
         jobs = {name: job for name, job in self._pipeline().items() if isinstance(job, dict)}
         for name, job in jobs.items():
             self._give_identities(name, job)
-
         pipeline = PipelineRun()
 
         def read_line(line):
@@ -149,24 +153,52 @@ class ProjectOnGitLab:
             end = _END_OF_JOB.match(text)
             if end:
                 pipeline.results.setdefault(job, "failure" if end[1] else "success")
-            if text.startswith("exported artifacts") and "pages" in jobs.get(job, ()):
-                self._deploy_pages(job, jobs[job], pipeline)
+            is_pages_job = "pages" in jobs.get(job, ()) and job not in pipeline.failed
+            if is_pages_job and text.startswith("exported artifacts"):
+                # As on GitLab, the later jobs start without waiting for this.
+                artifacts = self._checkout / _STATE / "artifacts" / job
+                self.server.deploy_pages(artifacts / jobs[job]["pages"]["publish"])
 
-        shutil.rmtree(self._checkout / _STATE / "builds", ignore_errors=True)
-        command = [self._tools / "gitlab-ci-local", *only_jobs, "--no-color", "--concurrency=2"]
-        command += ["--force-shell-executor", "--shell-isolation", "--no-artifacts-to-source"]
-        if "CI_COMMIT_BRANCH" not in variables:
-            command.append("--unset-variable=CI_COMMIT_BRANCH")
-        # In this form, the variables reach a child pipeline too.
-        environment = {f"GCL_VARIABLE_{name}": value for name, value in given.items()}
-        environment |= self.pypi.job_environment()
-        pipeline.status = self.runners.run(command, self._checkout, environment, read_line)
+        pipeline.status = self._call(variables, only_jobs, read_line)
+        self._to_retry = set()
+        if pipeline.failed:
+            # For GitLab a skipped job has ended, so that a later one with `when: always` starts.
+            # gitlab-ci-local keeps that one waiting.
+            when = self._when_by_job(variables)
+            waiting = [job for job in only_jobs or when if job not in pipeline.results]
+            always = [job for job in waiting if when[job] == "always"]
+            if always:
+                self._call(variables, always, read_line)
+            self._to_retry = pipeline.failed | set(waiting)
 
         pipeline.results = {job.replace(":", " "): each for job, each in pipeline.results.items()}
         pipeline.logs = {job.replace(":", " "): log for job, log in pipeline.logs.items()}
         self._last_variables = variables
-        self._last_run = pipeline
         return pipeline
+
+    def _when_by_job(self, variables, *args):
+        """Return the `when` that its rules give each job that starts by itself."""
+        lines = []
+        self._call(variables, ["--list-json", "--no-json-schema-validation", *args], lines.append)
+        listed = json.loads("".join(lines[lines.index("[\n") : lines.index("]\n") + 1]))
+        return {j["name"]: j["when"] for j in listed if j["when"] not in ("never", "manual")}
+
+    def _call(self, variables, args, on_line):
+        """Run gitlab-ci-local with the variables that GitLab would give this pipeline."""
+        commit = git(self._checkout, "rev-parse", "HEAD")
+        given = self.server.job_environment(variables["CI_COMMIT_REF_NAME"], commit)
+        del given["CI_COMMIT_TAG"]
+        given |= self.secrets | variables
+        # In this form, the variables reach a child pipeline too.
+        environment = {f"GCL_VARIABLE_{name}": value for name, value in given.items()}
+        environment |= self.pypi.job_environment()
+
+        command = [self._tools / "gitlab-ci-local", *args, "--no-color", "--concurrency=2"]
+        command += ["--force-shell-executor", "--shell-isolation", "--no-artifacts-to-source"]
+        command.append(f"--ignore-predefined-vars={','.join(given)}")
+        if "CI_COMMIT_BRANCH" not in variables:
+            command.append("--unset-variable=CI_COMMIT_BRANCH")
+        return self.runners.run(command, self._checkout, environment, on_line)
 
     def _give_identities(self, name, job):
         environment = job.get("environment")
@@ -177,12 +209,6 @@ class ProjectOnGitLab:
             for variable, wanted in job.get("id_tokens", {}).items()
         }
         self.runners.tell_job(name, tokens)
-
-    def _deploy_pages(self, name, job, pipeline):
-        """Deploy a job's site, while the later jobs are already starting."""
-        if pipeline.results.get(name) != "failure":
-            artifacts = self._checkout / _STATE / "artifacts" / name
-            self.server.deploy_pages(artifacts / job["pages"]["publish"])
 
 
 def _slug(ref_name):

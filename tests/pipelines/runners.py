@@ -83,6 +83,7 @@ class Runners:
             "HOME": str(directory),
             "TMPDIR": str(directory / "tmp"),
             "LANG": "C.UTF-8",
+            "PIP_COMPILE": "false",
             "NO_COLOR": "1",
             "TERM": "dumb",
             "COLUMNS": "200",
