@@ -32,10 +32,10 @@ def hosted(service, clone, directory, index, *, on_pypi=()):
         yield project
 
 
-def commit_pipeline(project, **options):
+def commit_pipeline(project):
     """Write the pipeline and commit everything, as a maintainer does after a change."""
     env = os.environ | project.runners.indexes
-    result = run_gpuwheel("ci", project.service, cwd=project.clone, env=env, **options)
+    result = run_gpuwheel("ci", project.service, cwd=project.clone, env=env)
     assert result.status == 0, result.text
     return commit_all(project.clone)
 

@@ -55,7 +55,7 @@ class _ActRun(PipelineRun):
             return
         entry = json.loads(line)
         # act would skip such a job in silence.
-        assert "unsupported platform" not in entry["msg"] or not entry.get("matrix"), entry
+        assert "unsupported platform" not in entry["msg"], entry
         if "jobID" not in entry:
             self.other_output += f"{entry['msg']}\n"
             return
@@ -254,5 +254,7 @@ class ProjectOnGitHub:
             *self._action_flags,
             *(f"--platform={label}=-self-hosted" for label in _HOSTED_LABELS),
             *(f"--env={name}={value}" for name, value in context.items()),
+            # The workflow takes this from the repository's variables, and not from the machine.
+            f"--var=GPUWHEEL_PYTORCH_INDEX={self.runners.indexes['GPUWHEEL_PYTORCH_INDEX']}",
             *(f"--secret={name}={value}" for name, value in secrets.items()),
         ]

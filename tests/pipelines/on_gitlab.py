@@ -162,14 +162,12 @@ class ProjectOnGitLab:
         pipeline.status = self._call(variables, only_jobs, read_line)
         self._to_retry = set()
         if pipeline.failed:
-            # For GitLab a skipped job has ended, so that a later one with `when: always` starts.
-            # gitlab-ci-local keeps that one waiting.
             when = self._when_by_job(variables)
             waiting = [job for job in only_jobs or when if job not in pipeline.results]
-            always = [job for job in waiting if when[job] == "always"]
-            if always:
-                self._call(variables, always, read_line)
-            self._to_retry = pipeline.failed | set(waiting)
+            due = [job for job in waiting if _gitlab_starts(jobs[job], when[job], pipeline)]
+            if due:
+                self._call(variables, due, read_line)
+            self._to_retry = pipeline.failed | (set(waiting) - set(pipeline.results))
 
         pipeline.results = {job.replace(":", " "): each for job, each in pipeline.results.items()}
         pipeline.logs = {job.replace(":", " "): log for job, log in pipeline.logs.items()}
@@ -209,6 +207,18 @@ class ProjectOnGitLab:
             for variable, wanted in job.get("id_tokens", {}).items()
         }
         self.runners.tell_job(name, tokens)
+
+
+def _gitlab_starts(job, when, pipeline):
+    """Say whether GitLab would start a job that gitlab-ci-local has left waiting after a failure.
+
+    For GitLab, a skipped job has ended, so that a later one with `when: always` starts. And a job
+    with `needs` asks only whether those jobs passed, and not whether all before them did.
+    """
+    needs = job.get("needs")
+    if needs and all(isinstance(name, str) for name in needs):
+        return all(pipeline.results.get(name) == "success" for name in needs)
+    return when == "always"
 
 
 def _slug(ref_name):

@@ -32,13 +32,16 @@ class PackageIndex:
     def __init__(self, directory):
         self.directory = directory
         self.url = directory.as_uri()
+        self.answers = []
+        """Notes from gpuwheel's cache, which say what PyPI gave the load of a wheel. Its packages
+        are kept only unpacked, so they cannot be offered here."""
 
     def add(self, wheel, sha256=None):
         project = self.directory / parse_wheel_filename(wheel.name)[0]
         project.mkdir(parents=True, exist_ok=True)
         if (project / wheel.name).exists():
             return
-        (project / wheel.name).symlink_to(wheel)
+        shutil.copy(wheel, project)
         with (project / "index.html").open("a") as page:
             link = f"{wheel.name}#sha256={sha256 or sha256_of(wheel)}"
             page.write(f'<a href="{link}">{wheel.name}</a>\n')
@@ -69,7 +72,7 @@ class PackageIndex:
 def rehearse(project, directory, index, *, smoke=None, engine="local"):
     """Build a copy of a project, and test the cells `smoke`, while there is a network.
 
-    That leaves the toolchains in the tests' cache, and the tests' requirements in the index. The
+    That leaves the toolchains in the tests' cache, and the other requirements with the index. The
     compiled objects and the wheels stay where no job looks. Returns the wheelhouse.
     """
     copy = Path(shutil.copytree(project, directory / "project"))
@@ -83,7 +86,11 @@ def rehearse(project, directory, index, *, smoke=None, engine="local"):
         assert result.status == 0, result.text
 
     for note in (cache / "notes").iterdir():
-        for name, sha256 in _wheels_named_in(json.loads(note.read_text())):
+        remembered = json.loads(note.read_text())
+        if isinstance(remembered, dict) and all(key.endswith(".whl") for key in remembered):
+            index.answers.append(note)
+            continue
+        for name, sha256 in _wheels_named_in(remembered):
             wheel = (cache / "pypi" / sha256 / name).resolve()
             if wheel.exists():
                 index.add(wheel, sha256)

@@ -67,6 +67,7 @@ class Runners:
 
     def __init__(self, directory, index):
         self.directory = directory
+        self.index = index
         self.indexes = {
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_INDEX_URL": index.url,
@@ -127,7 +128,10 @@ class Runners:
         homes = self.directory / "homes"
         (homes / "new/tmp").mkdir(parents=True)
         (homes / "new/.cache").mkdir()
-        own_cache(homes / "new/.cache/gpuwheel", *SHARED_CACHE_PARTS)
+        cache = own_cache(homes / "new/.cache/gpuwheel", *SHARED_CACHE_PARTS)
+        (cache / "notes").mkdir()
+        for note in self.index.answers:
+            shutil.copy(note, cache / "notes")
         with subprocess.Popen(
             confined(command, writable=[self.directory, TEST_CACHE]),
             cwd=cwd,

@@ -7,7 +7,7 @@ import os
 import shutil
 
 import pytest
-from pipelines.hosting import SERVICES, commit_pipeline, hosted, pip_install
+from pipelines.hosting import SERVICES, hosted, pip_install
 from pipelines.packages import PackageIndex, rehearse, runner_pythons
 
 from helpers import (
@@ -54,6 +54,13 @@ def index(tmp_path_factory):
     return index
 
 
+def lock_and_commit(service, clone, **options):
+    for command in (["lock"], ["ci", service]):
+        result = run_gpuwheel(*command, cwd=clone, **options)
+        assert result.status == 0, result.text
+    commit_all(clone)
+
+
 def equip(project):
     """Give the runners the engine that the service's own have."""
     if ENGINES[project.service] == "docker":
@@ -79,17 +86,16 @@ def test_ltgemm_is_released_from_a_copy_of_this_repository(service, index, tmp_p
     matrix = clone / "matrix/release.toml"
     replace_in(matrix, '[hardware.H100]\nrunner = ["self-hosted", "h100"]\n', "")
     append_to(matrix, ONLY_CPU_AND_CUDA + NO_GPU)
-    assert run_gpuwheel("lock", cwd=clone).status == 0
-    commit_all(clone)
+    lock_and_commit(service, clone)
     at_home = rehearse(clone, tmp_path / "rehearsal", index, smoke=CPU, engine=ENGINES[service])
 
     with hosted(service, clone, tmp_path, index) as project:
         equip(project)
-        commit_pipeline(project)
         pipeline = project.push_tag("v0.1.0")
         pipeline.assert_green()
         assert pipeline.ran("build") == {CPU, CU128, CU130, f"{CU130}-nolt"}
         assert pipeline.ran("smoke") == {f"{CPU}-cpu"}
+        assert not any("not-loaded" in log for log in pipeline.logs.values())
         assert "No runner of this test has a GPU" in pipeline.logs["gate"]
         assert_same_wheels(project.released_files("v0.1.0"), at_home)
 
@@ -103,21 +109,22 @@ def test_a_pytorch_extension_is_released_with_what_init_and_ci_write(service, in
     # The maintainer has gpuwheel from an index, so the pipeline needs no `install`.
     run(runner_pythons() / "python", "-m", "venv", tmp_path / "maintainer")
     python = tmp_path / "maintainer/bin/python"
-    run(python, "-m", "pip", "install", "--isolated", f"--index-url={index.url}", "gpuwheel")
+    only_ours = os.environ | {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": index.url}
+    run(python, "-m", "pip", "install", "--no-compile", "gpuwheel", env=only_ours)
 
     clone = copy_project(PROJECTS / "scale", tmp_path / "scale")
     assert run_gpuwheel("init", cwd=clone, python=python).status == 0
     matrix = clone / "gpuwheel.toml"
     replace_in(matrix, "7.5;8.0;8.6;8.9;9.0;10.0;12.0", "9.0")
     append_to(matrix, f'{NO_GPU}[ci]\npublish = ["release", "index"]')
-    assert run_gpuwheel("lock", cwd=clone, python=python).status == 0
-    commit_all(clone)
+    lock_and_commit(service, clone, python=python)
     at_home = rehearse(clone, tmp_path / "rehearsal", index, engine=ENGINES[service])
 
     with hosted(service, clone, tmp_path, index) as project:
         equip(project)
-        commit_pipeline(project, python=python)
-        project.push_tag("v0.4").assert_green()
+        pipeline = project.push_tag("v0.4")
+        pipeline.assert_green()
+        assert not any("not-loaded" in log for log in pipeline.logs.values())
         assert_same_wheels(project.released_files("v0.4"), at_home)
 
         (wheel,) = at_home.glob("*/*.whl")

@@ -114,5 +114,7 @@ def test_a_bundle_that_lacks_a_cell_stops_no_other_cells_smoke_job(project, conf
     assert not project.server.releases
 
     flag.unlink()
-    project.run_failed_again().assert_green()
+    # GitLab retries no job that has passed, so there only a new pipeline gives a whole bundle.
+    again = {"github": project.run_failed_again, "gitlab": project.run_all_again}[project.service]
+    again().assert_green()
     assert any("+" not in name for name in project.released_files("v0.3") if name.endswith(".whl"))

@@ -163,13 +163,19 @@ def test_plain_pip_gets_the_wheel_through_the_selector_on_pypi(project, configur
     assert set(project.pypi.files) == {SDIST}
     assert project.pypi.files[SDIST] != project.released_files("v0.3")[SDIST]
 
+    before = len(project.server.requests)
     project.runners.variables["GPUWHEEL_INSTALL_GPU"] = "none"
     pypi = f"--index-url={project.pypi.simple_url}"
-    assert installed_version(project, tmp_path / "user", pypi) == "0.3+cpu"
+    # pip takes no local version from an sdist, so the selector drops it.
+    assert installed_version(project, tmp_path / "user", pypi) == "0.3"
+    assert any(path.endswith(wheel("0.3+cpu")) for _, path in project.server.requests[before:])
 
 
 @pytest.mark.slow
 def test_an_external_wheel_is_published_with_the_rest(project, configure, tmp_path):
+    # uv seeds the command's environment with these before Python 3.12.
+    for name in ("setuptools", "wheel"):
+        project.runners.index.add(write_wheel(tmp_path / "seeds", name, "1"))
     made = write_wheel(tmp_path / "made", "tiny", "0.3", {"tiny.py": "twice = lambda n: 2 * n"})
     external = f"""
     [[external]]
