@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from handmade import foreign_wheel
 
 EXTERNALS = """
@@ -21,6 +23,7 @@ ARM, INTEL, PURE = (
 )
 
 
+@pytest.mark.slow
 def test_each_goes_where_it_may_and_a_rebuilt_one_replaces_nothing(project, gitlab, pypi, gpuwheel):
     def admit(content, *names):
         for name in names:

@@ -12,6 +12,7 @@ from services.github import GitHub
 from services.gitlab import GitLab
 
 SLOW = pytest.mark.slow
+IN_THE_FIRST_TIER = (GitLab, "release", "lost-reply", True)
 
 
 def state_of(service):
@@ -31,7 +32,7 @@ def state_of(service):
 @pytest.mark.parametrize(
     ("kind", "place", "how", "lasts"),
     [
-        pytest.param(*case, marks=[] if case[1:] == ("release", "lost-reply", True) else [SLOW])
+        pytest.param(*case, marks=[] if case == IN_THE_FIRST_TIER else [SLOW])
         for case in itertools.product(
             [GitHub, GitLab], ["release", "index"], ["error", "drop", "lost-reply"], [True, False]
         )

@@ -121,6 +121,7 @@ def test_other_pages_in_the_branch_stay(project, github, tmp_path):
     assert versions(github) == {"1.0"}
 
 
+@pytest.mark.slow
 def test_a_repository_without_pages_keeps_the_index_for_when_it_has_them(project, github):
     github.pages_source = None
     result = project.release(github)
@@ -175,6 +176,7 @@ def index_without_records(project, gitlab):
 
 
 @pytest.mark.usefixtures("index_without_records")
+@pytest.mark.slow
 def test_an_earlier_pipelines_index_is_taken_over_and_never_taken_for_empty(project, gitlab):
     gitlab.fail(matching="GET /pages", times=None)
     assert "answers 502" in project.job(gitlab, "index").message("failed")

@@ -107,3 +107,8 @@ def test_a_file_that_the_selector_keeps_off_pypi_may_be_large(project, monkeypat
         publish=["release", "index", "pypi"], more="[[exclude]]\nn = 1\n[index]\nselector = true"
     )
     assert project.gate().findings() == []
+
+
+def test_two_files_of_one_name_stop_the_gate(project):
+    project.prepare(more="[[override]]\nmatch = { n = 2 }\nlabel = ''")
+    assert project.gate().codes("error") == {"wheel-name-shared"}

@@ -62,6 +62,7 @@ def test_a_name_that_pypi_has_given_to_other_bytes(project, service, pypi, place
     assert (result.status, len(pypi.files), pypi.files[wheel]) == (status, count, b"earlier")
 
 
+@pytest.mark.slow
 def test_a_passing_fault_is_outlasted_and_a_refusal_is_explained(project, github, pypi, pauses):
     project.prepare(publish=["pypi"])
     project.tag(github)
@@ -76,6 +77,7 @@ def test_a_passing_fault_is_outlasted_and_a_refusal_is_explained(project, github
     assert pypi.files == unlabelled(project)
 
 
+@pytest.mark.slow
 def test_each_name_goes_to_its_own_project(project, github, pypi):
     name = "[[override]]\nmatch = { n = 2 }\nlabel = ''\nname = 'demo-two'"
     project.prepare(publish=["pypi"], more=name)
@@ -110,6 +112,7 @@ def test_the_selector_takes_the_sdists_place_once_the_index_is_served(
     assert pypi.files["demo-1.0.tar.gz"] != project.files["demo-1.0.tar.gz"]
 
 
+@pytest.mark.slow
 def test_the_sdist_can_go_alone_and_with_a_token_from_a_secret(project, github, pypi):
     more = "[[exclude]]\nn = 1\n[publishing]\npypi-secret = 'PYPI_API_TOKEN'"
     project.prepare(publish=["release", "pypi"], more=more)

@@ -53,3 +53,8 @@ def test_in_any_order_the_highest_final_version_ends_up_latest(versions):
 @given(st.text(max_size=20))
 def test_any_text_is_a_tag(name):
     assert ReleaseTag.parse(name).name == name
+
+
+def test_a_tag_that_cannot_be_compared_is_noted():
+    (finding,) = check_tag(ReleaseTag.parse("nightly"), {Version("1.0")})
+    assert (finding.severity, finding.code) == ("note", "not-judged")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import sha256_of
 from gpuwheel.core.wheel_names import WheelName
 from gpuwheel.release.gate import Verdict
@@ -82,18 +81,6 @@ def _pypi_takes(path: Path) -> bool:
 
 def going_to(place: str, files: Iterable[ReleaseFile]) -> list[ReleaseFile]:
     return [file for file in files if place in file.places]
-
-
-def refuse_shared_names(files: Iterable[ReleaseFile]) -> None:
-    """Raise if two files have one name, since a release keeps all its files side by side."""
-    subjects: dict[str, str | None] = {}
-    for file in files:
-        if file.name in subjects:
-            raise GpuwheelError(
-                f"both {subjects[file.name]} and {file.subject} gave {file.name}",
-                tip="Give each its own `label`.",
-            )
-        subjects[file.name] = file.subject
 
 
 def versions_of(files: Iterable[ReleaseFile]) -> set[Version]:

@@ -46,6 +46,8 @@ def with_limits_checked(verdict: Verdict, matrix: Matrix, service: str | None = 
     if findings and matrix.index.selector:
         # Making the selectors reads every wheel, so it is done only where it can matter.
         findings = list(_check_pypi(_beside_selectors(verdict, matrix), matrix))
+    if matrix.ci.publish:
+        findings += _check_names(files)
     services = [service] if service else _services_in_use()
     for name in services or SERVICES:
         severity: Severity = "error" if services else "warning"
@@ -85,6 +87,16 @@ def _beside_selectors(verdict: Verdict, matrix: Matrix) -> list[ReleaseFile]:
     with scratch_directory() as scratch:
         withheld = write_selectors(verdict, matrix, scratch, url="https://example.invalid").withheld
     return [file for file in going_to("pypi", release_files(verdict)) if file.name not in withheld]
+
+
+def _check_names(files: Iterable[ReleaseFile]) -> Iterator[Finding]:
+    """Report files that have one name, since every place keeps its files side by side."""
+    first_by_name: dict[str, ReleaseFile] = {}
+    for file in files:
+        first = first_by_name.setdefault(file.name, file)
+        if first is not file:
+            message = f"{first.subject} gave {file.name} too. Give each its own `label`."
+            yield Finding("error", "wheel-name-shared", message, file.subject, waivable=False)
 
 
 def _check_pypi(files: Sequence[ReleaseFile], matrix: Matrix) -> Iterator[Finding]:

@@ -21,7 +21,6 @@ from gpuwheel.release.publishing.api import RUN_AGAIN
 from gpuwheel.release.publishing.files import (
     ReleaseFile,
     going_to,
-    refuse_shared_names,
     release_files,
     versions_of,
     with_other_files,
@@ -73,7 +72,6 @@ def publish_to(
     if not files:
         tip = "Every cell was waived for having no artifact. Mend the builds."
         raise GpuwheelError("the release has no files", tip=tip)
-    refuse_shared_names(files)
     versions = versions_of(files)
     tag = ReleaseTag.parse(job.tag)
     findings = verdict.waive(check_tag(tag, versions))

@@ -65,7 +65,11 @@ def check_tag(tag: ReleaseTag, versions: Collection[Version]) -> list[Finding]:
 
     Where a release holds several projects, the tag may name the version of any of them.
     """
-    if tag.version is None or not versions or tag.version in versions:
+    if tag.version is None or not versions:
+        message = f"The tag {tag.name} was not compared with the release, since "
+        message += "it names no version." if versions else "that has no wheel."
+        return [Finding("note", "not-judged", message)]
+    if tag.version in versions:
         return []
     message = (
         f"The tag {tag.name} names the version {tag.version}, but the wheels have "
