@@ -123,3 +123,18 @@ def test_which_wheels_this_python_can_install(demo, tags, suits):
         modes=(),
     )
     assert under_test.suits_this_python() == suits
+
+
+@pytest.mark.engine
+def test_full_disk_is_no_failure_of_the_wheel(gpuwheel, demo, tmp_path):
+    kit = tmp_path / "kit.pyz"
+    assert gpuwheel("smoke", "--kit", kit, "--only", CPU).status == 0
+    small = tmp_path / "small"
+    small.mkdir()
+    # The kit can be unpacked there, but its packages cannot be installed.
+    script = 'mount -t tmpfs -o size=7M none "$0" && TMPDIR="$0" exec "$@"'
+    on_small_disk = ["unshare", "--mount", "sh", "-c", script, small]
+    subprocess.run([*on_small_disk, sys.executable, kit], cwd=tmp_path, capture_output=True)
+
+    result = gpuwheel("smoke", "--import", tmp_path / "evidence.json", "--json").results[CPU]
+    assert (result["status"], "too full" in result["reason"]) == ("not-run", True)

@@ -1,6 +1,7 @@
 """Run a kit's jobs: install a wheel, and test it on each kind of device that it has code for."""
 
 import hashlib
+import re
 import shutil
 import subprocess
 import tempfile
@@ -18,6 +19,10 @@ from .pytest_process import run_tests
 from .pythons import run_with_other_python
 from .results import SmokeResult
 from .verdict import SmokeVerdict
+
+_DISK_IS_FULL = re.compile(
+    r"No space left on device|Disk quota exceeded|not enough space on the disk"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +72,11 @@ class JobRunner:
                 scratch / "env", selection, self.pip_wheel, link_directories=job.in_own_image
             )
         except subprocess.CalledProcessError as error:
+            if _DISK_IS_FULL.search(error.stderr):
+                # This says nothing of the wheel, and a failure would block it until withdrawn.
+                raise UnfitError(
+                    f"the disk of {scratch.parent} is too full to install it"
+                ) from None
             verdict = SmokeVerdict("failed", "pip could not install it")
             for device in devices:
                 yield SmokeResult.of(job, device, python, verdict, log=error.stderr)
