@@ -19,7 +19,9 @@ mount_points=$(findmnt --list --noheadings --output=TARGET | grep -Ev '^/(proc|d
 while [ "$1" != -- ]; do mount --bind "$1" "$1"; writable="$writable:$1:"; shift; done
 shift
 echo "$mount_points" | while read -r point; do
-  case "$writable" in *":$point:"*) ;; *) mount -o remount,bind,ro "$point" ;; esac
+  case "$writable" in *":$point:"*) continue ;; esac
+  # Another test's container may have ended since the list was made.
+  mount -o remount,bind,ro "$point" || ! mountpoint -q "$point"
 done
 mount -t tmpfs tmpfs /run
 cd "$PWD"

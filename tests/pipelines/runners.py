@@ -96,6 +96,9 @@ class Runners:
         self._sudo_log = directory / "sudo.log"
         self._sudo_log.touch()
         self.add_program("sudo", f'echo "$*" >>{shlex.quote(str(self._sudo_log))}')
+        # The daemon that a test lends the runners may have the developer's own images.
+        docker = shutil.which("docker") or "false"
+        self.add_program("docker", f'case "$*" in *" prune "*) exit ;; esac\nexec {docker} "$@"')
         # Builds use the local engine, unless a test gives the runners a daemon.
         self.add_program("podman", "exit 1")
         self.variables["DOCKER_HOST"] = f"unix://{directory}/no-daemon"

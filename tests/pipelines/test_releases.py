@@ -1,7 +1,6 @@
 """From a tag to the user's pip, by the generated pipelines, for a project that compiles at once."""
 
 import pytest
-from local_index import write_wheel
 from pipelines.hosting import pip_install
 
 from helpers import CPU, commit_all, replace_in, run
@@ -171,23 +170,32 @@ def test_plain_pip_gets_the_wheel_through_the_selector_on_pypi(project, configur
     assert any(path.endswith(wheel("0.3+cpu")) for _, path in project.server.requests[before:])
 
 
+@pytest.fixture(scope="session")
+def _with_setuptools(locked_tiny, tmp_path_factory):
+    _project, index = locked_tiny
+    index.add_from_pypi(tmp_path_factory.mktemp("wheels"), "setuptools", "wheel")
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("_with_setuptools")
 def test_an_external_wheel_is_published_with_the_rest(project, configure, tmp_path):
-    # uv seeds the command's environment with these before Python 3.12.
-    for name in ("setuptools", "wheel"):
-        project.runners.index.add(write_wheel(tmp_path / "seeds", name, "1"))
-    made = write_wheel(tmp_path / "made", "tiny", "0.3", {"tiny.py": "twice = lambda n: 2 * n"})
-    external = f"""
+    source = project.clone / "pure"
+    source.mkdir()
+    (source / "pyproject.toml").write_text('[project]\nname = "tiny"\nversion = "0.3"\n')
+    (source / "tiny.py").write_text("def twice(number):\n    return 2 * number\n")
+    external = """
     [[external]]
     id = "pure"
-    command = "mkdir made && cp {made} made"
+    command = "pip wheel --wheel-dir made ./pure"
     files = "made/*.whl"
+    test = "python -c 'import tiny'"
     """
     configure(external, EVERYWHERE)
     pipeline = project.push_tag("v0.3")
     pipeline.assert_green()
     assert pipeline.ran("build") == {CPU, "pure"}
-    assert distributions(project.released_files("v0.3")) == {wheel("0.3+cpu"), made.name, SDIST}
-    assert set(project.pypi.files) == {made.name, SDIST}
-    assert project.pypi.files[made.name] == made.read_bytes()
+
+    pure = "tiny-0.3-py3-none-any.whl"
+    assert distributions(project.released_files("v0.3")) == {wheel("0.3+cpu"), pure, SDIST}
+    assert set(project.pypi.files) == {pure, SDIST}
     assert installed_version(project, tmp_path / "user", our_index(project, "pure")) == "0.3"
