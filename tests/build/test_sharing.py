@@ -88,6 +88,7 @@ def test_device_code_alone_builds_for_several_targets(build, write_matrix, duo):
     assert b"fill" in member(build("--no-sdist").cells[CU130]["wheel"], ".fatbin")
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 def test_hip_is_shared_too(gpuwheel, compiles, write_matrix, duo):
     block = "[[build]]\nrocm = 5.7\ntoolchain = 'debian:trixie'\nhipblaslt = 'off'\n"

@@ -4,7 +4,6 @@ import socket
 import subprocess
 
 import pytest
-
 from pipelines.isolation import confined, only_loopback
 
 pytestmark = pytest.mark.system
@@ -23,7 +22,6 @@ def test_a_job_writes_only_to_its_own_directory(tmp_path):
 
 def test_there_is_only_a_loopback_of_its_own_until_the_block_ends():
     with socket.create_server(("127.0.0.1", 0)) as outside:
-        with only_loopback():
-            with pytest.raises(ConnectionRefusedError):
-                socket.create_connection(outside.getsockname())
+        with only_loopback(), pytest.raises(ConnectionRefusedError):
+            socket.create_connection(outside.getsockname())
         socket.create_connection(outside.getsockname()).close()

@@ -9,6 +9,9 @@ import pytest
 from rocm.stand_ins.installation import write_kernel_files
 
 pytestmark = pytest.mark.long
+# ROCm 5.7 needs a toolchain and a build of its own, for which CI has no time.
+slow = pytest.mark.slow
+ROCM_5_7 = pytest.param("5.7", marks=slow)
 
 FAULTY_SHAPE = ("--shape", 2048, 6144, 4)
 INVALID_DEVICE = 101
@@ -51,7 +54,7 @@ def test_rocblas_aborts_at_its_first_gemm_without_kernel_files(install):
 
 
 @pytest.mark.parametrize("debian", [False, True], ids=["amd", "debian"])
-@pytest.mark.parametrize("release", ["5.7", "6.1", "6.4", "7.2"])
+@pytest.mark.parametrize("release", [ROCM_5_7, "6.1", "6.4", "7.2"])
 def test_each_library_is_opened_only_where_it_has_kernel_files(install, release, debian):
     stand_ins = install(release, debian=debian).with_kernels(rocblas="gfx90a", lt="gfx90a")
     assert uses(stand_ins.exercise("gfx90a"), "gemmex" if release == "5.7" else "lt")
@@ -64,8 +67,8 @@ def test_each_library_is_opened_only_where_it_has_kernel_files(install, release,
 @pytest.mark.parametrize(
     ("release", "directory", "index", "route"),
     [
-        ("5.7", "rocblas/library", ONE_FOR_ALL, "gemmex"),
-        ("5.7", "../rocblas/library", LAZY, "kernel"),
+        pytest.param("5.7", "rocblas/library", ONE_FOR_ALL, "gemmex", marks=slow),
+        pytest.param("5.7", "../rocblas/library", LAZY, "kernel", marks=slow),
         ("6.2", "../rocblas/library", LAZY, "gemmex"),
         ("6.2", "library", ONE_FOR_EACH, "gemmex"),
         ("6.2", "../../Tensile/library", LAZY, "gemmex"),
@@ -99,6 +102,7 @@ def test_debians_other_release_does_not_count(install):
     assert uses(stand_ins.exercise("gfx942"), "gemmex")
 
 
+@slow
 def test_one_index_for_all_needs_a_code_object_of_the_gpus_xnack_mode(install):
     stand_ins = install("5.7", debian=True)
     write_kernel_files(stand_ins.lib / "rocblas/2.47.0/library", "gfx90a-xnack-", ONE_FOR_ALL)
@@ -147,10 +151,10 @@ def test_a_given_directory_replaces_the_librarys_own(install, value):
     assert uses(stand_ins.exercise("gfx90a", **variables), "kernel")
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_no_arrangement_of_kernel_files_ends_the_process(install, seed):
-    chance = random.Random(seed)
-    release = chance.choice(["5.7", "6.0", "6.2", "6.4", "7.2", "7.14"])
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("release", [ROCM_5_7, "6.0", "6.2", "6.4", "7.2", "7.14"])
+def test_no_arrangement_of_kernel_files_ends_the_process(install, release, seed):
+    chance = random.Random(f"{release} {seed}")
     stand_ins = install(release, "a [b]/rocm/lib", debian=chance.random() < 0.5)
     version = stand_ins.variables.get("STAND_IN_DEBIAN_ROCBLAS", "")
     roots = [f"rocblas/{version}/library", "rocblas/library", "hipblaslt/library", "library"]

@@ -25,7 +25,12 @@ TARGETS = "gfx906, gfx908, gfx90a, gfx942, gfx950, gfx1030, gfx1100, gfx1201"
         (ROCM, TARGETS, True),
         (f"{ROCM}-nolt", TARGETS, False),
         ("linux-x86_64-rocm7.2", TARGETS, True),
-        ("linux-x86_64-rocm5.7-nolt", "gfx906, gfx908, gfx90a, gfx1030, gfx1100", False),
+        pytest.param(
+            "linux-x86_64-rocm5.7-nolt",
+            "gfx906, gfx908, gfx90a, gfx1030, gfx1100",
+            False,
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_wheel(rocm, cell, targets, has_lt):
