@@ -44,14 +44,15 @@ def test_what_is_no_range_is_refused_with_its_line(plan, text):
 
 
 def test_plan_names_the_gpus_at_both_ends(plan):
-    (finding,) = plan(THREE_GPUS + INT8).findings()
+    (finding,) = plan(THREE_GPUS + INT8).findings("error")
     assert (finding["code"], finding["gpus"]) == ("op-unavailable", ["sm_75", "sm_90"])
     assert "needs code compiled for >=sm_80,<sm_90" in finding["message"]
-    assert plan(THREE_GPUS + INT8 + 'except = { gpu = ["<sm_80", ">=sm_90"] }').findings() == []
+    excepted = plan(THREE_GPUS + INT8 + 'except = { gpu = ["<sm_80", ">=sm_90"] }')
+    assert excepted.codes() == {"lock-missing"}
 
 
 def test_newer_gpu_that_loads_older_ptx_has_the_operation(plan):
-    assert plan(BUILD.format("8.0+PTX", '"H100"') + INT8).findings() == []
+    assert plan(BUILD.format("8.0+PTX", '"H100"') + INT8).codes() == {"lock-missing"}
 
 
 def test_a_matcher_takes_the_same_range(cells):
