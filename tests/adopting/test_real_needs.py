@@ -27,7 +27,7 @@ def test_cells_for_which_there_is_no_pytorch_are_left_out(plan):
         "cu128-torch2.8-cp313",
         *(f"cu{cuda}-torch2.9-cp{python}" for cuda in (128, 130) for python in (313, 314)),
     ]
-    assert (result.status, result.codes("note")) == (0, {"torch-unsupported"})
+    assert (result.status, result.codes("note")) == (0, {"torch-unsupported", "lock-missing"})
 
 
 @pytest.mark.parametrize(
