@@ -119,6 +119,7 @@ def test_engine_that_dies(write_matrix, tiny, monkeypatch, request):
 
 
 @toolchain
+@pytest.mark.long
 def test_killed_compiler_is_tried_again_with_fewer_jobs(write_matrix, tmp_path):
     project = copy_project(PROJECTS / "duo", tmp_path / "duo")
     os.mkfifo(header := tmp_path / "waits.h")

@@ -48,6 +48,7 @@ def saxpy(tmp_path, write_matrix):
 
 
 @pytest.mark.toolchain
+@pytest.mark.long
 def test_debug_information_holds_no_path_of_the_checkout(tiny, write_matrix, tmp_path):
     write_matrix("[[build]]\ncpu = true\n[project.env]\nCFLAGS = '-g'", tiny)
     first = hashes(tiny, "--engine=local")

@@ -247,6 +247,7 @@ def test_some_files_may_be_built_for_fewer_targets(by_hand, build):
 
 
 @pytest.mark.toolchain
+@pytest.mark.long
 def test_setuptools_compiles_feed_the_cache(tiny, write_matrix, build, cache):
     write_matrix("[[build]]\ncpu = true\n", tiny)
     (first,) = build("--no-sdist").cells.values()
@@ -256,6 +257,7 @@ def test_setuptools_compiles_feed_the_cache(tiny, write_matrix, build, cache):
 
 
 @pytest.mark.toolchain
+@pytest.mark.long
 def test_cxx_extension_of_setuptools_needs_no_new_libstdcxx(tiny, write_matrix, build):
     write_matrix("[[build]]\ncpu = true\n", tiny)
     source = '#include <iostream>\nvoid greet() { std::cout << "hello"; }\n'

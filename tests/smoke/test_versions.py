@@ -51,6 +51,7 @@ def run_kit(*options, **variables):
     return json.loads(Path("evidence.json").read_text())["results"]
 
 
+@pytest.mark.long
 def test_fault_on_one_pytorch_is_named(gpuwheel, project):
     project(
         'test-torch = ["2.9", "2.10", "nightly"]', "import torch; assert torch.ORIGIN != '2.10.0'"
