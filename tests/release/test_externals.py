@@ -14,7 +14,8 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import sha256_of
 from gpuwheel.core.findings import has_errors
 from gpuwheel.matrix.load import load_matrix
-from gpuwheel.release.gate import judge, open_checkout, stage
+from gpuwheel.release.gate import judge, open_checkout
+from gpuwheel.release.publishing.files import going_to, release_files
 from gpuwheel.wheelhouse.directories import Wheelhouse
 from handmade import HandmadeRelease, foreign_wheel, library, mach_o
 from helpers import CPU, append_to, commit_all, replace_in
@@ -343,15 +344,15 @@ def test_a_wheel_that_competes_with_a_cells_is_named(
     )
 
 
-def test_publish_limits_where_the_wheels_are_staged_for(admit):
+def test_publish_limits_where_the_wheels_go(admit):
     append_to(MATRIX, 'publish = "release"\n')
     admit()
     matrix = load_matrix(MATRIX)
     house = Wheelhouse(Path("wheelhouse"))
     with open_checkout(matrix, house.path) as checkout:
         verdict = judge(checkout, [], house, matrix.externals)
-    assert stage(verdict, Path("pypi"), to="pypi") == []
-    assert len(stage(verdict, Path("release"), to="release")) == 2
+    assert going_to("pypi", release_files(verdict)) == []
+    assert len(going_to("release", release_files(verdict))) == 2
 
 
 def test_a_command_runs_in_a_clean_copy_and_only_when_needed(gpuwheel, admit, configure, made):

@@ -11,19 +11,17 @@ from gpuwheel.release.gate.verdict import Verdict
 logger = logging.getLogger(__name__)
 
 
-def stage(verdict: Verdict, destination: Path, *, to: str | None = None) -> list[Path]:
+def stage(verdict: Verdict, destination: Path) -> list[Path]:
     """Copy the artifacts and the sdists that were judged, and return the paths of the copies.
 
     The destination may hold nothing else, because a pipeline uploads all that it finds there.
-    If `to` is "pypi", "release" or "index", the externals that may not go there are left out.
     """
     paths = {}
     for artifact in [*verdict.artifacts, *verdict.sdists]:
         for path in artifact.packages:
             paths[path] = artifact.record.hashes[path.name]
     for wheel in verdict.external_wheels:
-        if to is None or wheel.external.goes_to(to):
-            paths[wheel.path] = wheel.sha256
+        paths[wheel.path] = wheel.sha256
 
     names = Counter(path.name for path in paths)
     repeated = [name for name, count in names.items() if count > 1]
