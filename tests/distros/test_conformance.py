@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from gpuwheel import distros
 from gpuwheel.core import registry
-from gpuwheel.distros.base import PackageBuild
+from gpuwheel.distros.base import BuildSystem, PackageBuild
 from gpuwheel.distros.names import PackageNames
 from gpuwheel.distros.recipes import prepare_recipe
 from gpuwheel.distros.templating import render_recipe
@@ -132,19 +132,17 @@ def test_every_back_end_has_scripts_that_a_shell_can_parse(distro, matrix, tmp_p
         if backend in distro.backends:
             append_to(matrix, BLOCKS[backend])
     loaded = load_matrix(matrix)
-    stand_in_choices = [False] if distro.is_native_to_debian else [False, True]
+    systems = [BuildSystem.OWN] if distro.is_native_to_debian else list(BuildSystem)
 
     with prepare_recipe(
         loaded, distro, tmp_path / "recipe", release=None, wheelhouse=tmp_path / "wheelhouse"
     ) as recipe:
         files = render_recipe(recipe)
-        for uses_stand_ins in stand_in_choices:
+        for system in systems:
             scripts = set()
             for cell in loaded.cells:
                 assert distro.default_image(cell)
-                build = PackageBuild(
-                    recipe=recipe, files=files, cell=cell, uses_stand_ins=uses_stand_ins
-                )
+                build = PackageBuild(recipe=recipe, files=files, cell=cell, system=system)
                 run(
                     "sh",
                     "-n",

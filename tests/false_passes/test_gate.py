@@ -14,6 +14,8 @@ import pytest
 from gpuwheel.cli import gate as gate_command
 from gpuwheel.core.files import sha256_of
 from gpuwheel.distros import building
+from gpuwheel.distros.base import BuildSystem
+from gpuwheel.distros.systems import BaseImage
 from handmade import HandmadeRelease, library
 from helpers import CPU, ROOT, append_to, commit_all, git, replace_in
 
@@ -418,7 +420,7 @@ def package(gpuwheel, monkeypatch):
         return SimpleNamespace(files=[work / "image.zip"], facts={})
 
     runner = SimpleNamespace(name="none")
-    image = SimpleNamespace(uses_stand_ins=False, pull_problem=None)
+    image = BaseImage(reference="none", system=BuildSystem.OWN, description="none")
     monkeypatch.setattr(building, "connect", lambda _engine: contextlib.nullcontext(runner))
     monkeypatch.setattr(building, "choose_base_image", lambda *_args: image)
     monkeypatch.setattr(building, "build_in_container", build_by_hand)

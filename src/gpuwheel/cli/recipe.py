@@ -9,8 +9,9 @@ from gpuwheel.cli.output import Output, shown
 from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
-from gpuwheel.distros.recipes import check_recipe, prepare_recipe, recipe_cells, write_recipe
+from gpuwheel.distros.recipes import prepare_recipe, recipe_cells
 from gpuwheel.distros.templating import render_recipe
+from gpuwheel.distros.writing import check_recipe, write_recipe
 from gpuwheel.matrix.load import Matrix, load_matrix
 from gpuwheel.runners.engines import ENGINE_NAMES
 
@@ -48,6 +49,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="auto",
         help="the container engine for --build (default: the first that answers)",
     )
+    parser.add_argument(
+        "--distro-files",
+        type=Path,
+        metavar="DIR",
+        help="with --build, build on Debian with the distro's real macros or eclasses from DIR",
+    )
     options.add_verbose(parser)
 
 
@@ -69,6 +76,7 @@ def run(args: Namespace, output: Output) -> int:
         else:
             paths = write_recipe(recipe, files)
             findings = []
+        findings += distro.findings(recipe)
         for path in paths:
             output.say(shown(path))
         if args.build:
@@ -89,6 +97,7 @@ def _build(
     from gpuwheel.cli import build, gate
     from gpuwheel.cli.progress import showing_progress
     from gpuwheel.distros.building import PackagingJob, build_packages
+    from gpuwheel.distros.systems import find_distro_files
     from gpuwheel.wheelhouse.directories import Wheelhouse
 
     Wheelhouse(args.out).create()
@@ -98,6 +107,7 @@ def _build(
             recipe=recipe,
             files=files,
             wheelhouse=Wheelhouse(args.out / args.kind),
+            distro_files=find_distro_files(matrix, recipe.distro, args.distro_files),
             progress=progress,
         )
         result = build_packages(job, recipe_cells(matrix, args.only), args.engine)

@@ -4,18 +4,23 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from importlib import resources
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuwheel import backends
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.findings import Finding
 from gpuwheel.distros.names import PackageNames
 from gpuwheel.distros.package import Package
 from gpuwheel.distros.source import SourceArchive
 from gpuwheel.matrix.cell import Cell
-from gpuwheel.matrix.schema import DistroTable
+from gpuwheel.matrix.recipe_table import DistroTable
 
 RecipeFiles = dict[str, bytes]
 """The contents of a recipe's files, by their paths within the recipe's directory."""
@@ -82,6 +87,17 @@ class DistroRecipe:
         return {prefix + name: path.read_bytes() for name, path in self.smoke_runner.items()}
 
 
+class BuildSystem(StrEnum):
+    """The kind of system on which a recipe is built."""
+
+    OWN = "own"
+    """The distro's own system."""
+    REAL_FILES = "real-files"
+    """Debian, with the distro's real macros or eclasses from a directory that the user names."""
+    IMITATION = "imitation"
+    """Debian, with gpuwheel's imitations of them. The result is called simulated."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class PackageBuild:
     """One build of a recipe, with its switches and targets set as one cell has them."""
@@ -89,8 +105,12 @@ class PackageBuild:
     recipe: DistroRecipe
     files: RecipeFiles
     cell: Cell
-    uses_stand_ins: bool
-    """Whether the build runs on Debian in the place of the distro's own system."""
+    system: BuildSystem
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the build runs on Debian in the place of the distro's own system."""
+        return self.system is not BuildSystem.OWN
 
     @property
     def uses_hipblaslt(self) -> bool:
@@ -111,12 +131,17 @@ class PackageBuild:
         package = self.recipe.package
         table = package.table.for_distro(distro)
         names = PackageNames(distro, table.names)
+        backend = self.cell.backend
         groups = []
-        if backends.get(self.cell.backend).has_gpu and not mounts_toolkit(self.cell):
-            groups.append(names.toolkit(self.cell.backend, self.cell.build_libraries))
+        if backends.get(backend).has_gpu and not mounts_toolkit(self.cell):
+            groups.append(names.toolkit(backend, []))
+            for library in sorted(self.cell.build_libraries):
+                groups.append(names.toolkit(backend, [library]))
         if self.uses_hipblaslt:
             groups.append(names("hipblaslt"))
         requirements = [*package.build_requires, *package.dependencies, *package.test_requires]
+        if any(canonicalize_name(requirement.name) == "torch" for requirement in requirements):
+            groups.append(names.python([Requirement("torch")]))
         groups.append(
             [*names("tools"), *names("cmake"), *names.python(requirements), *table.build_requires]
         )
@@ -153,9 +178,10 @@ class Distro(ABC):
     """The Jinja filters that quote text for its files."""
     archive_directory: ClassVar[str] = "."
     """Where the source archive goes, within the recipe's directory."""
-    """What its installable files are to the wheelhouse."""
     is_native_to_debian: ClassVar[bool] = False
-    """Whether Debian is its own system, so that a build there needs no stand-ins."""
+    """Whether Debian is its own system, so that a build there needs no other files."""
+    where_to_get_files: ClassVar[str] = ""
+    """Whole sentences on what `--distro-files` must name, and how a user gets that."""
 
     # Writing the recipe.
 
@@ -171,6 +197,21 @@ class Distro(ABC):
     def render(self, recipe: DistroRecipe, fill: FillTemplate) -> RecipeFiles:
         """Return the recipe's files, including its patches and its smoke runner. Write nothing."""
 
+    def shared_files(self, recipe: DistroRecipe) -> RecipeFiles:
+        """Return the files that belong to the whole overlay or repository, and not to a package.
+
+        They are written only where they are absent.
+        """
+        return {}
+
+    def earlier_name(self, recipe: DistroRecipe, name: str) -> str | None:
+        """Name the earlier version's file that the file `name` continues, if its name differs."""
+        return None
+
+    def findings(self, recipe: DistroRecipe) -> list[Finding]:
+        """Report where the recipe gives less than the matrix asks, as with a target it lacks."""
+        return []
+
     # Building it.
 
     @abstractmethod
@@ -182,10 +223,17 @@ class Distro(ABC):
         """Return the steps that install the distro's tools and the build's dependencies."""
 
     def add_stand_ins(self, work: Path) -> None:
-        """Put what a build on Debian lacks into `work`, which the container sees as /work."""
+        """Put the imitations of the distro's files into `work`, which a build sees as /work."""
         stand_ins = resources.files(f"gpuwheel.distros.{self.name}") / "stand_ins"
         if stand_ins.is_dir():
             shutil.copytree(str(stand_ins), work / "stand_ins")
+
+    def add_real_files(self, directory: Path, work: Path) -> None:
+        """Put what a build needs of the distro's real files, in `directory`, into `work`.
+
+        It raises `InputError` if the directory lacks any of them.
+        """
+        raise InputError(f"a {self.name} recipe is built without any further files")
 
     @abstractmethod
     def build_script(self, build: PackageBuild) -> str:
@@ -194,6 +242,14 @@ class Distro(ABC):
         It starts in /work, which has the recipe in recipe/ and the archive in source/. It must
         leave its results in out/, all of which goes into the wheelhouse.
         """
+
+    def install_script(self, build: PackageBuild) -> str:
+        """Return the bash script that installs the packages in /work/out, with no network.
+
+        It starts in /work, in a fresh container of the build's image. The package's modules are
+        imported and its programs started in the same shell, so it may export variables for them.
+        """
+        return ""
 
     @abstractmethod
     def is_installable(self, path: Path) -> bool:

@@ -19,7 +19,8 @@ from gpuwheel.core.masking import mask_secrets
 from gpuwheel.core.process import CommandError, Log
 from gpuwheel.core.progress import Progress
 from gpuwheel.distros.base import DistroRecipe, PackageBuild, RecipeFiles, mounts_toolkit
-from gpuwheel.distros.container import BuildOutput, build_in_container, choose_base_image
+from gpuwheel.distros.container import BuildOutput, build_in_container
+from gpuwheel.distros.systems import choose_base_image
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.release.gate import Verdict, judge, open_checkout
@@ -46,6 +47,8 @@ class PackagingJob:
     files: RecipeFiles
     wheelhouse: Wheelhouse
     """The distro's own directory within the wheelhouse."""
+    distro_files: Path | None
+    """The directory of the distro's real macros or eclasses, if the user names one."""
     progress: Progress
 
 
@@ -95,16 +98,14 @@ def _build_and_admit(
             message = f"a distro's package is never cross-built, and this is no {cell.arch} host"
             raise GpuwheelError(message)
         cuda = _install_toolkit(job.matrix, cell, log) if mounts_toolkit(cell) else None
-        base = choose_base_image(job.recipe, cell, runner, log)
-        build = PackageBuild(
-            recipe=job.recipe, files=job.files, cell=cell, uses_stand_ins=base.uses_stand_ins
-        )
+        base = choose_base_image(job.recipe, cell, job.distro_files, runner, log)
+        build = PackageBuild(recipe=job.recipe, files=job.files, cell=cell, system=base.system)
         output = build_in_container(build, base=base, cuda=cuda, runner=runner, work=work, log=log)
         admission = admit(_candidate(job, cell, output, cuda), job.matrix, directory)
 
     findings = admission.findings
     if base.pull_problem:
-        message = f"Built on {base.system}, since {base.pull_problem}"
+        message = f"Built on {base.description}, since {base.pull_problem}"
         findings = [Finding("warning", "image-unavailable", message, cell.id), *findings]
     result = CellResult(cell, "built", log=directory.log, findings=tuple(findings))
     if admission.accepted:

@@ -5,32 +5,19 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuwheel.core.process import CommandError, Log
+from gpuwheel.core.process import Log
 from gpuwheel.distros import images
-from gpuwheel.distros.base import DistroRecipe, PackageBuild
-from gpuwheel.distros.deb.apt import debian_suite
-from gpuwheel.distros.recipes import write_files
-from gpuwheel.matrix.cell import Cell
+from gpuwheel.distros.base import BuildSystem, PackageBuild
+from gpuwheel.distros.systems import BaseImage
+from gpuwheel.distros.writing import write_files
 from gpuwheel.runners.base import DirectoryCopy, Mount, RunRequest
 from gpuwheel.runners.container import ContainerRunner
-from gpuwheel.toolchains import network, probe
+from gpuwheel.toolchains import probe
 from gpuwheel.toolchains.toolchain import Toolchain
 
 logger = logging.getLogger(__name__)
 
 _CUDA_LOCATION_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDACXX")
-
-
-@dataclass(frozen=True, kw_only=True)
-class BaseImage:
-    """The image on top of which a build's dependencies are installed."""
-
-    reference: str
-    system: str
-    """What it is, for messages and for the build record."""
-    uses_stand_ins: bool = False
-    pull_problem: str | None = None
-    """Why the image that was asked for could not be had, if this one takes its place."""
 
 
 @dataclass(frozen=True)
@@ -40,38 +27,6 @@ class BuildOutput:
     files: list[Path]
     facts: dict[str, str]
     """What built the files, for the `toolchain` field of the build record."""
-
-
-def choose_base_image(
-    recipe: DistroRecipe, cell: Cell, runner: ContainerRunner, log: Log
-) -> BaseImage:
-    """Get the distro's image. If it cannot be pulled, or `image` is "", make one from Debian."""
-    wanted = recipe.table.image
-    if wanted is None:
-        wanted = recipe.distro.default_image(cell)
-
-    pull_problem = None
-    if wanted:
-        try:
-            runner.images.fetch(wanted, network.environment())
-        except CommandError as error:
-            pull_problem = str(error).splitlines()[-1]
-        else:
-            logger.debug("%s: building in %s", cell.id, wanted)
-            return BaseImage(reference=wanted, system=wanted)
-
-    suite = debian_suite(cell)
-    uses_stand_ins = not recipe.distro.is_native_to_debian
-    system = f"Debian {suite}"
-    if uses_stand_ins:
-        system += ", with stand-ins for the distro's own files"
-    logger.debug("%s: building on %s, since %s", cell.id, system, pull_problem or '`image` is ""')
-    return BaseImage(
-        reference=images.bootstrap_debian(runner, suite, log),
-        system=system,
-        uses_stand_ins=uses_stand_ins,
-        pull_problem=pull_problem,
-    )
 
 
 def build_in_container(
@@ -88,7 +43,7 @@ def build_in_container(
     `work` must be empty. `cuda` is a toolchain whose toolkit is mounted for the build.
     """
     distro = build.recipe.distro
-    _fill_work_directory(build, work)
+    _fill_work_directory(build, base, work)
     image = base.reference
     for layer in distro.image_layers(build):
         image = images.add_layer(runner, image, layer, work, log)
@@ -109,18 +64,20 @@ def build_in_container(
     )
     runner.stream(request, log)
 
-    facts = {"kind": distro.name, "system": base.system, "image": image}
+    facts = {"kind": distro.name, "system": base.description, "image": image}
     facts |= probe.facts_of(build.cell, probed)
     return BuildOutput(sorted((work / "out").iterdir()), facts)
 
 
-def _fill_work_directory(build: PackageBuild, work: Path) -> None:
+def _fill_work_directory(build: PackageBuild, base: BaseImage, work: Path) -> None:
     """Lay out what the scripts find in /work."""
     recipe = build.recipe
     write_files(work / "recipe", build.files)
     (work / "source").mkdir()
     shutil.copyfile(recipe.archive.path, work / "source" / recipe.archive_name)
-    if build.uses_stand_ins:
+    if base.distro_files:
+        recipe.distro.add_real_files(base.distro_files, work)
+    elif build.system is BuildSystem.IMITATION:
         recipe.distro.add_stand_ins(work)
 
 

@@ -13,7 +13,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.distros.licenses import License
 from gpuwheel.distros.spelling import one_line
 from gpuwheel.matrix.cell import Cell
-from gpuwheel.matrix.schema import Recipe
+from gpuwheel.matrix.recipe_table import Recipe
 from gpuwheel.project.about import ProjectInfo, read_project_info
 
 _PACKAGE_NAME = re.compile(r"[a-z0-9][a-z0-9-]+")

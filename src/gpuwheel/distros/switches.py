@@ -17,7 +17,7 @@ from gpuwheel.backends.dialects import Dialects
 from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError
 from gpuwheel.matrix.cell import Cell
-from gpuwheel.matrix.schema import Recipe
+from gpuwheel.matrix.recipe_table import Recipe
 from gpuwheel.matrix.templates import Renderer
 
 logger = logging.getLogger(__name__)

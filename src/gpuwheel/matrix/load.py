@@ -20,7 +20,8 @@ from gpuwheel.matrix.externals import BLOCK_KEY, External, expand_externals
 from gpuwheel.matrix.index_table import IndexTable
 from gpuwheel.matrix.matchers import GPU_KEY
 from gpuwheel.matrix.publishing_table import PublishingTable
-from gpuwheel.matrix.schema import BundleTable, Hardware, Recipe, Waiver
+from gpuwheel.matrix.recipe_table import Recipe
+from gpuwheel.matrix.schema import BundleTable, Hardware, Waiver
 from gpuwheel.matrix.validation import validate
 
 logger = logging.getLogger(__name__)

@@ -29,8 +29,7 @@ def apt_layers(build: PackageBuild, tools: Iterable[str]) -> list[ImageLayer]:
 
     The tools go into the last layer, so that all distros share the large ones before it.
     """
-    *shared_groups, project_group = build.dependency_groups("deb")
-    groups = [_COMPILERS, *shared_groups, [*project_group, *tools]]
+    groups = [_COMPILERS, *build.dependency_groups("deb"), ["ccache", *tools]]
     return [*_preferences_layers(build.cell), *(ImageLayer(apt_install(group)) for group in groups)]
 
 

@@ -66,7 +66,7 @@ class EbuildDistro(Distro):
         return "docker.io/gentoo/stage3:latest"
 
     def image_layers(self, build: PackageBuild) -> list[ImageLayer]:
-        if build.uses_stand_ins:
+        if build.is_foreign:
             return portage.layers_on_debian(build)
         return portage.layers_on_gentoo(build)
 

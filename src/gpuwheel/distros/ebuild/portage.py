@@ -62,7 +62,7 @@ def build_script(build: PackageBuild) -> str:
     command += ["ebuild", f"recipe/{spelling.atom_of(package)}/{name}.ebuild", "clean", "install"]
 
     script = _configure_portage(build)
-    if build.uses_stand_ins:
+    if build.is_foreign:
         script += _use_stand_in_repository(category)
     # A zip file would hold a link as a second copy of its library, so links are deleted.
     script += f"""

@@ -62,7 +62,7 @@ class RpmDistro(Distro):
         return "docker.io/library/fedora:latest"
 
     def image_layers(self, build: PackageBuild) -> list[ImageLayer]:
-        if build.uses_stand_ins:
+        if build.is_foreign:
             return apt_layers(build, _TOOLS_ON_DEBIAN)
         groups = [_TOOLS_ON_FEDORA, *build.dependency_groups(self.name)]
         return [ImageLayer(f"dnf install -y {shlex.join(group)}") for group in groups]
@@ -70,7 +70,7 @@ class RpmDistro(Distro):
     def build_script(self, build: PackageBuild) -> str:
         rpmbuild = _rpmbuild_command(build)
         commands = []
-        if build.uses_stand_ins:
+        if build.is_foreign:
             commands.append("cp stand_ins/macros ~/.rpmmacros")
         # Build from the source package, as mock does, which shows that it is complete.
         commands += [
@@ -101,7 +101,7 @@ def _rpmbuild_command(build: PackageBuild) -> str:
     for name, value in _OUTPUT_MACROS.items():
         words.append(f"--define={name} {value}")
     # rpm's database knows neither Debian's packages nor the mounted CUDA toolkit.
-    if build.uses_stand_ins or mounts_toolkit(build.cell):
+    if build.is_foreign or mounts_toolkit(build.cell):
         words.append("--nodeps")
 
     command = shlex.join(words)

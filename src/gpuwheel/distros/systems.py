@@ -1,0 +1,102 @@
+"""Choose the system on which a recipe is built. An imitation is used only if it is asked for."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel.core.errors import GpuwheelError, InputError, Location
+from gpuwheel.core.process import CommandError, Log
+from gpuwheel.distros import images
+from gpuwheel.distros.base import BuildSystem, Distro, DistroRecipe
+from gpuwheel.distros.deb.apt import debian_suite
+from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.load import Matrix
+from gpuwheel.runners.container import ContainerRunner
+from gpuwheel.toolchains import network
+
+logger = logging.getLogger(__name__)
+
+
+class ImageUnavailableError(GpuwheelError):
+    """The distro's image cannot be pulled, and the user has named nothing to take its place."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseImage:
+    """The image on top of which a build's dependencies are installed."""
+
+    reference: str
+    system: BuildSystem
+    description: str
+    """What it is, for messages and for the build record."""
+    distro_files: Path | None = None
+    """The directory of the distro's real files, if the build is to use them."""
+    pull_problem: str | None = None
+    """Why the image that was asked for could not be had, if this one takes its place."""
+
+
+def find_distro_files(matrix: Matrix, distro: Distro, given: Path | None) -> Path | None:
+    """Return the directory of the distro's real files that the command line or the matrix names."""
+    in_matrix = matrix.recipe.for_distro(distro.name).distro_files
+    if not given and not in_matrix:
+        return None
+    if distro.is_native_to_debian:
+        message = f"a {distro.name} recipe is built on Debian itself, and needs no distro's files"
+        raise InputError(message, tip="Leave out `--distro-files` and `distro-files`.")
+    directory = given or matrix.path.parent / Path(in_matrix).expanduser()
+    if not directory.is_dir():
+        tip = distro.where_to_get_files
+        raise InputError("there is no such directory", tip=tip, where=Location(directory))
+    return directory
+
+
+def choose_base_image(
+    recipe: DistroRecipe, cell: Cell, distro_files: Path | None, runner: ContainerRunner, log: Log
+) -> BaseImage:
+    """Get the distro's own image, unless the user has asked for a build on Debian."""
+    distro = recipe.distro
+    wanted = recipe.table.image
+    if wanted is None:
+        wanted = distro.default_image(cell)
+
+    pull_problem = None
+    if wanted and not distro_files:
+        try:
+            runner.images.fetch(wanted, network.environment())
+        except CommandError as error:
+            pull_problem = str(error).splitlines()[-1]
+        else:
+            logger.debug("%s: building in %s", cell.id, wanted)
+            return BaseImage(reference=wanted, system=BuildSystem.OWN, description=wanted)
+        if not distro.is_native_to_debian:
+            message = f"the image {wanted} cannot be pulled: {pull_problem}"
+            raise ImageUnavailableError(message, tip=_other_ways_to_build(distro))
+
+    suite = debian_suite(cell)
+    description = f"Debian {suite}"
+    if distro.is_native_to_debian:
+        system = BuildSystem.OWN
+    elif distro_files:
+        system = BuildSystem.REAL_FILES
+        description += ", with the distro's own files"
+    else:
+        system = BuildSystem.IMITATION
+        description += ", with stand-ins for the distro's own files"
+    logger.debug("%s: building on %s", cell.id, description)
+    return BaseImage(
+        reference=images.bootstrap_debian(runner, suite, log),
+        system=system,
+        description=description,
+        distro_files=distro_files,
+        pull_problem=pull_problem,
+    )
+
+
+def _other_ways_to_build(distro: Distro) -> str:
+    table = f"[recipe.{distro.name}]"
+    return (
+        f"Set `image` under {table} to a copy that you can pull. Or build on Debian with the "
+        f"distro's real files, by `--distro-files DIR`. {distro.where_to_get_files} "
+        f'Or set `image = ""` under {table} to build with imitations of them, whose result is only '
+        "simulated."
+    )
