@@ -417,13 +417,14 @@ def package(gpuwheel, monkeypatch):
     def build_by_hand(_build, *, work, **_options):
         with zipfile.ZipFile(work / "image.zip", "w") as archive:
             archive.writestr("usr/lib64/libtwice.so", library())
-        return SimpleNamespace(files=[work / "image.zip"], facts={})
+        return SimpleNamespace(files=[work / "image.zip"], facts={}, container=None)
 
     runner = SimpleNamespace(name="none")
     image = BaseImage(reference="none", system=BuildSystem.OWN, description="none")
     monkeypatch.setattr(building, "connect", lambda _engine: contextlib.nullcontext(runner))
     monkeypatch.setattr(building, "choose_base_image", lambda *_args: image)
     monkeypatch.setattr(building, "build_in_container", build_by_hand)
+    monkeypatch.setattr(building, "try_packages", lambda *_args, **_options: (None, []))
     monkeypatch.setattr(building, "_smoke_test", lambda *_args: [])
     waive("evidence-missing")
     append_to(MATRIX, '[recipe]\nmaintainer = "A <a@example.org>"')

@@ -141,7 +141,8 @@ class Inspection:
     path: Path
     """The artifact that was read."""
     kind: str
-    """One of "wheel", "rpm", "deb", "conda", "archive" (tar), "folder" and "file" (a binary)."""
+    """One of "wheel", "rpm", "deb", "image" (a zip of what an ebuild installs), "conda",
+    "archive" (tar), "folder" and "file" (a binary)."""
     sha256: str | None
     """The file's SHA-256 in hexadecimal. It is None for a directory."""
     size: int

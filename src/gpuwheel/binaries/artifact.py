@@ -9,7 +9,7 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -119,6 +119,26 @@ def _unwrapped(outer: ArtifactContents, texts: Collection[str]) -> ArtifactConte
     )
 
 
+def _is_root_of_a_system(names: Iterable[str]) -> bool:
+    """Say whether an archive's files are laid out to be unpacked at /, as no wheel's are."""
+    tops = {name.partition("/")[0] for name in names}
+    return "usr" in tops and not any(top.endswith(".dist-info") for top in tops)
+
+
+def joined(main: ArtifactContents, parts: Sequence[ArtifactContents]) -> ArtifactContents:
+    """Return the contents of packages that are installed together, under the name of `main`."""
+    packages = [main, *parts]
+    libraries = [library for package in packages for library in package.libraries]
+    file_names = sorted(name for package in packages for name in package.file_names)
+    return replace(
+        main,
+        libraries=tuple(sorted(libraries, key=lambda library: library.path)),
+        kernel_files=vendors.kernel_file_targets(file_names),
+        file_names=tuple(file_names),
+        unread=tuple(file for package in packages for file in package.unread),
+    )
+
+
 def members_of(path: Path) -> Iterator[ArchiveMember]:
     """Yield the files of an archive, an RPM or a deb. Read each before asking for the next."""
     with _errors_located_at(path), path.open("rb") as file:
@@ -210,7 +230,7 @@ class _ArtifactReader:
                 self._read_conda_payload(payloads[0])
                 return "conda"
             self._read_zip(members, pool)
-            return "wheel"
+            return "image" if _is_root_of_a_system(self._file_names) else "wheel"
         if head.startswith(rpm.MAGIC):
             self._read_in_order(rpm.rpm_members(whole))
             return "rpm"

@@ -23,7 +23,9 @@ from gpuwheel.core.versions import Version
 
 # JSON documents show both of these as they are spelt here. "bundle" is clang's offload bundle.
 FileFormat = Literal["elf", "pe", "fatbin", "bundle", "static", "unknown"]
-PackageFormat = Literal["wheel", "folder", "rpm", "deb", "conda", "archive", "file"]
+PackageFormat = Literal["wheel", "folder", "rpm", "deb", "image", "conda", "archive", "file"]
+DISTRO_FORMATS: tuple[PackageFormat, ...] = ("rpm", "deb", "image")
+"""The formats of distro packages. An image is a zip of the files that an ebuild installs."""
 UnreadKind = Literal["Mach-O", "static library", "package", "archive"]
 
 _SYMBOL_VERSION = re.compile(r"(?P<family>[A-Z]+)_(?P<number>[0-9]{1,4}(?:\.[0-9]{1,4}){1,2})")

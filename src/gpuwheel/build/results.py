@@ -11,7 +11,7 @@ from gpuwheel.matrix.cell import Cell
 from gpuwheel.wheelhouse.directories import CellDirectory
 from gpuwheel.wheelhouse.records import RecordedLoad
 
-BuildStatus = Literal["built", "cached", "failed", "not-buildable"]
+BuildStatus = Literal["built", "simulated", "cached", "failed", "not-buildable"]
 
 
 @dataclass(frozen=True)

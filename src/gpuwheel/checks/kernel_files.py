@@ -16,7 +16,7 @@ from gpuwheel.backends.base.targets import Gpu
 from gpuwheel.backends.rocm import hipblaslt, kernel_supply, packages, rocblas, tables
 from gpuwheel.backends.rocm.kernel_supply import HIPBLASLT, ROCBLAS, KernelSupply
 from gpuwheel.backends.rocm.libraries import kernel_files_fact
-from gpuwheel.binaries.facts import ArtifactContents, Library
+from gpuwheel.binaries.facts import DISTRO_FORMATS, ArtifactContents, Library
 from gpuwheel.checks.library_support import library_support
 from gpuwheel.checks.toolkit_detection import (
     claimed_toolkit,
@@ -29,7 +29,6 @@ from gpuwheel.core.text import first_few
 from gpuwheel.core.versions import Version
 
 _BACKEND = "rocm"
-_DISTRO_PACKAGES = ("rpm", "deb")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,7 +160,7 @@ class KernelFiles:
             return None
 
         supply = self.supply(ROCBLAS, library)
-        is_amds = not self._is_debians and self._contents.kind not in _DISTRO_PACKAGES
+        is_amds = not self._is_debians and self._contents.kind not in DISTRO_FORMATS
         version = self._version_for(library)
         return KernelLibraryLink(
             library=library,
@@ -192,7 +191,7 @@ class KernelFiles:
         if known == ROCBLAS:
             supply = rocblas.tabled_supply(version, library.os, is_debians=is_debians)
             # A distro and PyTorch choose the processors of their own builds.
-            is_anothers = self._contents.kind in _DISTRO_PACKAGES or _links_pytorch(library)
+            is_anothers = self._contents.kind in DISTRO_FORMATS or _links_pytorch(library)
             return supply.second_hand() if is_anothers else supply
 
         release = version if version and len(version) > 1 else None

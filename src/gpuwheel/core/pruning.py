@@ -27,7 +27,7 @@ _HASH = "[0-9a-f]" * 12 + "*"
 _PATTERNS_BY_KIND = {
     "toolchains": [f"toolchains/{_HASH}"],
     "wheels": [f"builds/{_HASH}"],
-    "objects": [f"objects/??/{_HASH}", f"objects/??/.{_HASH}"],
+    "objects": [f"objects/??/{_HASH}", f"objects/??/.{_HASH}", f"ccache/{_HASH}"],
     "downloads": [
         "conda/packages/*",
         "conda/repodata",

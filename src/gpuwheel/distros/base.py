@@ -4,7 +4,6 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from importlib import resources
 from pathlib import Path
 from typing import ClassVar, Protocol
@@ -21,6 +20,7 @@ from gpuwheel.distros.package import Package
 from gpuwheel.distros.source import SourceArchive
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import DistroTable
+from gpuwheel.wheelhouse.build_systems import BuildSystem as BuildSystem
 
 RecipeFiles = dict[str, bytes]
 """The contents of a recipe's files, by their paths within the recipe's directory."""
@@ -85,17 +85,6 @@ class DistroRecipe:
     def smoke_runner_files(self, prefix: str = "") -> RecipeFiles:
         """Read the smoke runner's files, and put `prefix` before the name of each."""
         return {prefix + name: path.read_bytes() for name, path in self.smoke_runner.items()}
-
-
-class BuildSystem(StrEnum):
-    """The kind of system on which a recipe is built."""
-
-    OWN = "own"
-    """The distro's own system."""
-    REAL_FILES = "real-files"
-    """Debian, with the distro's real macros or eclasses from a directory that the user names."""
-    IMITATION = "imitation"
-    """Debian, with gpuwheel's imitations of them. The result is called simulated."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,10 +192,6 @@ class Distro(ABC):
         They are written only where they are absent.
         """
         return {}
-
-    def earlier_name(self, recipe: DistroRecipe, name: str) -> str | None:
-        """Name the earlier version's file that the file `name` continues, if its name differs."""
-        return None
 
     def findings(self, recipe: DistroRecipe) -> list[Finding]:
         """Report where the recipe gives less than the matrix asks, as with a target it lacks."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpuwheel._version import __version__
 from gpuwheel.binaries.artifact import read_artifact
+from gpuwheel.binaries.facts import ArtifactContents
 from gpuwheel.build.diagnosis import diagnose
 from gpuwheel.build.results import CellResult, record_failed_build
 from gpuwheel.core.cache import scratch_directory
@@ -20,7 +21,8 @@ from gpuwheel.core.process import CommandError, Log
 from gpuwheel.core.progress import Progress
 from gpuwheel.distros.base import DistroRecipe, PackageBuild, RecipeFiles, mounts_toolkit
 from gpuwheel.distros.container import BuildOutput, build_in_container
-from gpuwheel.distros.systems import choose_base_image
+from gpuwheel.distros.systems import ImageUnavailableError, choose_base_image
+from gpuwheel.distros.trial import try_packages
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.release.gate import Verdict, judge, open_checkout
@@ -31,9 +33,10 @@ from gpuwheel.toolchains.cells import requests_for
 from gpuwheel.toolchains.locking import Lock
 from gpuwheel.toolchains.toolchain import Toolchain
 from gpuwheel.wheelhouse.admission import Candidate, admit
+from gpuwheel.wheelhouse.build_systems import BuildSystem, report_foreign_system
 from gpuwheel.wheelhouse.directories import CellDirectory, Wheelhouse
 from gpuwheel.wheelhouse.provenance import package_provenance
-from gpuwheel.wheelhouse.records import ArtifactKind, Stamp
+from gpuwheel.wheelhouse.records import ArtifactKind, RecordedLoad, Stamp
 
 logger = logging.getLogger(__name__)
 
@@ -83,6 +86,9 @@ def _build_cell(job: PackagingJob, cell: Cell, runner: ContainerRunner) -> CellR
     with directory.lock():
         try:
             result = _build_and_admit(job, cell, runner, directory)
+        except ImageUnavailableError as error:
+            finding = Finding("error", "image-unavailable", error.advice, cell.id)
+            result = CellResult(cell, "not-buildable", reason=str(error), findings=(finding,))
         except GpuwheelError as error:
             result = record_failed_build(cell, directory, _explain_failure(error, directory.log))
     job.progress.done(cell.id, result.status)
@@ -101,13 +107,28 @@ def _build_and_admit(
         base = choose_base_image(job.recipe, cell, job.distro_files, runner, log)
         build = PackageBuild(recipe=job.recipe, files=job.files, cell=cell, system=base.system)
         output = build_in_container(build, base=base, cuda=cuda, runner=runner, work=work, log=log)
-        admission = admit(_candidate(job, cell, output, cuda), job.matrix, directory)
 
-    findings = admission.findings
+        def load(
+            contents: ArtifactContents, _audit_findings: Sequence[Finding]
+        ) -> tuple[RecordedLoad, list[Finding]]:
+            job.progress.step(cell.id, "installing")
+            return try_packages(
+                build, contents, container=output.container, runner=runner, work=work, log=log
+            )
+
+        admission = admit(_candidate(job, cell, output, cuda), job.matrix, directory, load)
+
+    findings = [*report_foreign_system(admission.record, cell.id), *admission.findings]
     if base.pull_problem:
         message = f"Built on {base.description}, since {base.pull_problem}"
-        findings = [Finding("warning", "image-unavailable", message, cell.id), *findings]
-    result = CellResult(cell, "built", log=directory.log, findings=tuple(findings))
+        findings.insert(0, Finding("warning", "image-unavailable", message, cell.id))
+    result = CellResult(
+        cell,
+        "simulated" if base.system is BuildSystem.IMITATION else "built",
+        log=directory.log,
+        findings=tuple(findings),
+        load=admission.record.load,
+    )
     if admission.accepted:
         return replace(result, wheel=admission.path)
     return replace(result, status="failed", reason="it failed the audit", rejected=admission.path)
@@ -144,7 +165,8 @@ def _candidate(
 ) -> Candidate:
     """Describe a build's files for admission.
 
-    The package with the most bytes of libraries is the one to audit, and the rest are its parts.
+    The package with the most bytes of libraries gives its name to the set. All that users
+    install are audited together.
     """
     distro = job.recipe.distro
     archive = job.recipe.archive
@@ -152,7 +174,7 @@ def _candidate(
     if not installable:
         raise GpuwheelError("the build made no package to install")
     main = max(installable, key=_size_of_libraries)
-    logger.debug("%s: %s is the package to audit", cell.id, main.name)
+    logger.debug("%s: %s is the main package", cell.id, main.name)
     # The distro chose the toolkit, so its version takes the place of the cell's.
     version = probe.version_of(output.facts)
     stamp = Stamp(

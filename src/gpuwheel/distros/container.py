@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuwheel.core.process import Log
-from gpuwheel.distros import images
+from gpuwheel.distros import ccache, images
 from gpuwheel.distros.base import BuildSystem, PackageBuild
 from gpuwheel.distros.systems import BaseImage
 from gpuwheel.distros.writing import write_files
@@ -14,6 +14,7 @@ from gpuwheel.runners.base import DirectoryCopy, Mount, RunRequest
 from gpuwheel.runners.container import ContainerRunner
 from gpuwheel.toolchains import probe
 from gpuwheel.toolchains.toolchain import Toolchain
+from gpuwheel.wheelhouse.build_systems import SYSTEM_KEY
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ class BuildOutput:
     files: list[Path]
     facts: dict[str, str]
     """What built the files, for the `toolchain` field of the build record."""
+    container: RunRequest
+    """The image and the toolkit with which they were built, and in which they can be installed."""
 
 
 def build_in_container(
@@ -54,7 +57,7 @@ def build_in_container(
     probe_command = ["python3", "-c", probe.script_for(build.cell)]
     probed = runner.capture(replace(container, command=probe_command))
 
-    script = f"exec 2>&1; cd /work; mkdir out\n{distro.build_script(build)}"
+    script = f"exec 2>&1; cd /work; mkdir out\n{ccache.SWITCH_ON}{distro.build_script(build)}"
     request = replace(
         container,
         command=["bash", "-ec", script],
@@ -62,11 +65,13 @@ def build_in_container(
         copy_out=(DirectoryCopy(work / "out", "/work/out"),),
         timeout=build.cell.settings.timeout,
     )
-    runner.stream(request, log)
+    with ccache.with_kept_objects(request, build) as cached_request:
+        runner.stream(cached_request, log)
 
     facts = {"kind": distro.name, "system": base.description, "image": image}
+    facts[SYSTEM_KEY] = build.system
     facts |= probe.facts_of(build.cell, probed)
-    return BuildOutput(sorted((work / "out").iterdir()), facts)
+    return BuildOutput(sorted((work / "out").iterdir()), facts, container)
 
 
 def _fill_work_directory(build: PackageBuild, base: BaseImage, work: Path) -> None:

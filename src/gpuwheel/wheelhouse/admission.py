@@ -97,8 +97,10 @@ def admit(
     The candidate's files are moved into the directory, except that an sdist is copied, since it
     comes straight from the cache. The caller must hold the directory's lock.
     """
+    is_distros = candidate.kind is ArtifactKind.DISTRO_PACKAGE
+    parts = candidate.installed_parts if is_distros else candidate.parts
     contents, findings = audit_by_kind(
-        candidate.kind, candidate.path, candidate.cell, candidate.stamp, candidate.parts
+        candidate.kind, candidate.path, candidate.cell, candidate.stamp, parts
     )
     findings = matrix.waive([*candidate.build_findings, *findings])
     recorded_load = None
@@ -129,7 +131,8 @@ def audit_by_kind(
 ) -> tuple["ArtifactContents | None", list[Finding]]:
     """Audit a file by the rules of its kind, and return its contents, if read, and the findings.
 
-    The gate calls this too, so that it judges an artifact exactly as admission did.
+    The gate calls this too, so that it judges an artifact exactly as admission did. `parts`
+    are the other files that users install.
     """
     match kind:
         case ArtifactKind.WHEEL | ArtifactKind.ARCHIVE:
@@ -142,7 +145,7 @@ def audit_by_kind(
             return contents, [replace(finding, cell=bundle_id) for finding in findings]
         case ArtifactKind.DISTRO_PACKAGE:
             # The distro chooses the toolkit's version, which need not be the cell's.
-            return _audit(path, cell, toolkit=stamp.cell["version"])
+            return _audit(path, cell, toolkit=stamp.cell["version"], parts=parts)
         case ArtifactKind.EXTERNAL:
             return None, externals.audit_wheels([path, *parts], stamp.cell["id"])
         case ArtifactKind.SDIST:
@@ -153,12 +156,12 @@ def audit_by_kind(
 
 
 def _audit(
-    path: Path, cell: Cell, *, toolkit: str | None
+    path: Path, cell: Cell, *, toolkit: str | None, parts: Sequence[Path] = ()
 ) -> tuple["ArtifactContents", list[Finding]]:
     # A build that finds every cell up to date audits nothing, and need not load the readers.
     from gpuwheel.checks.audit.run import audit_as_built
 
-    return audit_as_built(path, cell, toolkit)
+    return audit_as_built(path, cell, toolkit, parts)
 
 
 def _make_record(

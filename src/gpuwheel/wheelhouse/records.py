@@ -167,6 +167,10 @@ class RecordedLoad(RecordModel):
     """The file of the system's C++ library that served, if any library needed it."""
     libraries: list[str] = []
     """The libraries that loaded, by their paths in the wheel."""
+    modules: list[str] = []
+    """For a distro's packages, the top-level modules that were imported."""
+    programs: list[str] = []
+    """For a distro's packages, the programs that were started."""
     caveats: list[str] = []
     """Sentences that say what the load does not show."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuwheel.backends.base.targets import Gpu
-from gpuwheel.binaries.artifact import find_artifacts, read_artifact, read_stamp
+from gpuwheel.binaries.artifact import find_artifacts, joined, read_artifact, read_stamp
 from gpuwheel.binaries.facts import ArtifactContents
 from gpuwheel.checks.audit import (
     amd_libraries,
@@ -318,16 +318,22 @@ def audit(
     driver: Version | None = None,
     *,
     judge_kernels: bool = False,
+    parts: Sequence[Path] = (),
 ) -> tuple[ArtifactContents, list[Finding]]:
     """Read one artifact and apply every rule to it. No waiver is applied.
 
     `gpus` are promised in addition to the cell's, and `driver` in place of the cell's. With no
-    cell, only the rules that need no promise can find anything.
+    cell, only the rules that need no promise can find anything. `parts` are the other packages
+    that are installed with it, as a distro splits one build into several.
     """
     is_driver_named = driver is not None
     if cell:
         driver = driver or cell.driver
-    contents = _read_for(path, [cell] if cell else [], judge_kernels=judge_kernels)
+    cells = [cell] if cell else []
+    contents = _read_for(path, cells, judge_kernels=judge_kernels)
+    if parts:
+        others = [_read_for(part, cells, judge_kernels=judge_kernels) for part in parts]
+        contents = joined(contents, others)
     context = AuditContext(
         contents=contents,
         cell=cell,
@@ -361,14 +367,14 @@ def _apply(rules: Iterable[Rule], context: AuditContext, cell_id: str | None) ->
 
 
 def audit_as_built(
-    path: Path, cell: "Cell", toolkit: str | None
+    path: Path, cell: "Cell", toolkit: str | None, parts: Sequence[Path] = ()
 ) -> tuple[ArtifactContents, list[Finding]]:
     """Audit against a cell, kernels too, but with the toolkit version that really built it.
 
     A distro chooses that version itself. The findings still carry the id of the matrix's cell.
     """
     as_built = replace(cell, toolkit=Version(toolkit)) if toolkit else cell
-    contents, findings = audit(path, as_built, judge_kernels=True)
+    contents, findings = audit(path, as_built, judge_kernels=True, parts=parts)
     return contents, [replace(finding, cell=cell.id) for finding in findings]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from gpuwheel.binaries.facts import DISTRO_FORMATS
 from gpuwheel.checks.loading.model import LoaderModel
 from gpuwheel.checks.loading.rules import (
     libraries,
@@ -52,14 +53,12 @@ DEPENDENCY_RULES: tuple[LoadingRule, ...] = (
 )
 """The rules that judge what an artifact depends on."""
 
-# Their tools derive a package's dependencies from its bytes, and refuse one that cannot be met.
-_DISTRO_PACKAGES = ("rpm", "deb")
-
 
 def check_loading(model: LoaderModel) -> Iterator[Finding]:
     """Report whatever would keep the artifact's libraries from loading."""
     rules = FILE_RULES
-    if model.contents.kind not in _DISTRO_PACKAGES:
+    # A distro's package gets its dependencies from the distro's own tools.
+    if model.contents.kind not in DISTRO_FORMATS:
         rules += DEPENDENCY_RULES
     for rule in rules:
         yield from rule(model)

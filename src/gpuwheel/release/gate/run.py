@@ -24,6 +24,7 @@ from gpuwheel.release.gate.sdists import judge_sdists
 from gpuwheel.release.gate.stray_failures import StrayFailures
 from gpuwheel.release.gate.verdict import CellState, CellVerdict, Verdict
 from gpuwheel.wheelhouse.admission import audit_by_kind
+from gpuwheel.wheelhouse.build_systems import report_foreign_system
 from gpuwheel.wheelhouse.directories import Wheelhouse
 from gpuwheel.wheelhouse.records import ArtifactKind, BuildRecord
 from gpuwheel.wheelhouse.shipped import ShippedArtifacts
@@ -127,7 +128,9 @@ def _judge_cell(
 
     # The audit is repeated, because the matrix may promise more than it did at the build.
     logger.debug("%s: auditing %s, shipped as %s", cell.id, built.path, state.artifact.path.name)
-    contents, findings = audit_by_kind(built.kind, built.path, cell, built.record)
+    parts = [path for path in built.packages if path != built.path]
+    contents, findings = audit_by_kind(built.kind, built.path, cell, built.record, parts)
+    findings += report_foreign_system(built.record, cell.id)
     findings += [Finding.from_json(stored) for stored in built.record.load_findings]
     findings += check_origin(built.record, cell, checkout)
     state = replace(state, tests=release_tests(built.record, cell, checkout))

@@ -87,9 +87,11 @@ class CellVerdict:
     """The size of the cell's device code for each target, which the report shows."""
 
     @property
-    def status(self) -> Literal["passed", "waived", "refused"]:
+    def status(self) -> Literal["passed", "waived", "simulated", "refused"]:
         if has_errors(self.findings):
             return "refused"
+        if any(finding.code == "build-simulated" for finding in self.findings):
+            return "simulated"
         if any(finding.waived for finding in self.findings):
             return "waived"
         return "passed"
@@ -195,7 +197,11 @@ class Verdict:
             return "Not fit for release: the gate refuses an sdist."
 
         sentences = []
-        if waived:
+        if simulated := statuses.count("simulated"):
+            sentences.append(
+                f"Only simulated: {simulated} of {cells} came from imitations of the distro."
+            )
+        elif waived:
             sentences.append(f"The gate passes {cells}, {waived} of them by waiver.")
         elif self.cells or not self.externals:
             sentences.append(f"The gate passes {cells}.")
