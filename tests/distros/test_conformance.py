@@ -9,12 +9,13 @@ from packaging.version import Version
 
 from gpuwheel import distros
 from gpuwheel.core import registry
-from gpuwheel.distros.base import BuildSystem, PackageBuild
+from gpuwheel.distros.base import PackageBuild
 from gpuwheel.distros.names import PackageNames
 from gpuwheel.distros.recipes import prepare_recipe
 from gpuwheel.distros.templating import render_recipe
 from gpuwheel.matrix.load import load_matrix
 from gpuwheel.smoke.carried import STANDALONE_RUNNER, standalone_files
+from gpuwheel.wheelhouse.build_systems import BuildSystem
 from helpers import append_to, replace_in, run
 
 SMOKE_TEST = "def test_cell(gpuwheel_cell):\n    assert gpuwheel_cell.backend == 'cpu'\n"

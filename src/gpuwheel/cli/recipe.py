@@ -9,7 +9,7 @@ from gpuwheel.cli.output import Output, shown
 from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
-from gpuwheel.distros.recipes import prepare_recipe, recipe_cells
+from gpuwheel.distros.recipes import find_distro_files, prepare_recipe, recipe_cells
 from gpuwheel.distros.templating import render_recipe
 from gpuwheel.distros.writing import check_recipe, write_recipe
 from gpuwheel.matrix.load import Matrix, load_matrix
@@ -53,7 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--distro-files",
         type=Path,
         metavar="DIR",
-        help="with --build, build on Debian with the distro's real macros or eclasses from DIR",
+        help="the distro's real macros or eclasses, with which --build runs on Debian",
     )
     options.add_verbose(parser)
 
@@ -67,7 +67,12 @@ def run(args: Namespace, output: Output) -> int:
     destination = args.dest or Path("recipes", distro.name)
 
     with prepare_recipe(
-        matrix, distro, destination, release=args.source, wheelhouse=args.out
+        matrix,
+        distro,
+        destination,
+        release=args.source,
+        wheelhouse=args.out,
+        distro_files=find_distro_files(matrix, distro, args.distro_files),
     ) as recipe:
         files = render_recipe(recipe)
         if args.check:
@@ -97,7 +102,6 @@ def _build(
     from gpuwheel.cli import build, gate
     from gpuwheel.cli.progress import showing_progress
     from gpuwheel.distros.building import PackagingJob, build_packages
-    from gpuwheel.distros.systems import find_distro_files
     from gpuwheel.wheelhouse.directories import Wheelhouse
 
     Wheelhouse(args.out).create()
@@ -107,7 +111,6 @@ def _build(
             recipe=recipe,
             files=files,
             wheelhouse=Wheelhouse(args.out / args.kind),
-            distro_files=find_distro_files(matrix, recipe.distro, args.distro_files),
             progress=progress,
         )
         result = build_packages(job, recipe_cells(matrix, args.only), args.engine)

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuwheel import backends
+from gpuwheel.backends.base.targets import Target
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.findings import Finding
 from gpuwheel.distros.names import PackageNames
@@ -20,7 +21,7 @@ from gpuwheel.distros.package import Package
 from gpuwheel.distros.source import SourceArchive
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import DistroTable
-from gpuwheel.wheelhouse.build_systems import BuildSystem as BuildSystem
+from gpuwheel.wheelhouse.build_systems import BuildSystem
 
 RecipeFiles = dict[str, bytes]
 """The contents of a recipe's files, by their paths within the recipe's directory."""
@@ -57,6 +58,8 @@ class DistroRecipe:
     """
     destination: Path
     """The recipe's directory. It may hold an earlier recipe, whose history must be kept."""
+    distro_files: Path | None = None
+    """The directory of the distro's real macros or eclasses, if the user names one that exists."""
 
     @property
     def table(self) -> DistroTable:
@@ -124,7 +127,9 @@ class PackageBuild:
         groups = []
         if backends.get(backend).has_gpu and not mounts_toolkit(self.cell):
             groups.append(names.toolkit(backend, []))
-            for library in sorted(self.cell.build_libraries):
+            for library in sorted(
+                {*self.cell.build_libraries, *package.toolkit_libraries(backend)}
+            ):
                 groups.append(names.toolkit(backend, [library]))
         if self.uses_hipblaslt:
             groups.append(names("hipblaslt"))
@@ -195,6 +200,13 @@ class Distro(ABC):
 
     def findings(self, recipe: DistroRecipe) -> list[Finding]:
         """Report where the recipe gives less than the matrix asks, as with a target it lacks."""
+        return []
+
+    def unbuildable_targets(self, recipe: DistroRecipe, cell: Cell) -> list[Target]:
+        """List the cell's targets for which this distro's packages can have no code.
+
+        `findings` must warn of them. The audit of the packages then does not ask for them.
+        """
         return []
 
     # Building it.

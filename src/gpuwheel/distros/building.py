@@ -50,8 +50,6 @@ class PackagingJob:
     files: RecipeFiles
     wheelhouse: Wheelhouse
     """The distro's own directory within the wheelhouse."""
-    distro_files: Path | None
-    """The directory of the distro's real macros or eclasses, if the user names one."""
     progress: Progress
 
 
@@ -104,7 +102,7 @@ def _build_and_admit(
             message = f"a distro's package is never cross-built, and this is no {cell.arch} host"
             raise GpuwheelError(message)
         cuda = _install_toolkit(job.matrix, cell, log) if mounts_toolkit(cell) else None
-        base = choose_base_image(job.recipe, cell, job.distro_files, runner, log)
+        base = choose_base_image(job.recipe, cell, runner, log)
         build = PackageBuild(recipe=job.recipe, files=job.files, cell=cell, system=base.system)
         output = build_in_container(build, base=base, cuda=cuda, runner=runner, work=work, log=log)
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from gpuwheel.core.process import Log
 from gpuwheel.distros import ccache, images
-from gpuwheel.distros.base import BuildSystem, PackageBuild
+from gpuwheel.distros.base import PackageBuild
 from gpuwheel.distros.systems import BaseImage
 from gpuwheel.distros.writing import write_files
 from gpuwheel.runners.base import DirectoryCopy, Mount, RunRequest
 from gpuwheel.runners.container import ContainerRunner
 from gpuwheel.toolchains import probe
 from gpuwheel.toolchains.toolchain import Toolchain
-from gpuwheel.wheelhouse.build_systems import SYSTEM_KEY
+from gpuwheel.wheelhouse.build_systems import LACKING_KEY, SYSTEM_KEY, BuildSystem
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def build_in_container(
     `work` must be empty. `cuda` is a toolchain whose toolkit is mounted for the build.
     """
     distro = build.recipe.distro
-    _fill_work_directory(build, base, work)
+    _fill_work_directory(build, work)
     image = base.reference
     for layer in distro.image_layers(build):
         image = images.add_layer(runner, image, layer, work, log)
@@ -70,18 +70,20 @@ def build_in_container(
 
     facts = {"kind": distro.name, "system": base.description, "image": image}
     facts[SYSTEM_KEY] = build.system
+    if lacking := distro.unbuildable_targets(build.recipe, build.cell):
+        facts[LACKING_KEY] = " ".join(target.chip_name for target in lacking)
     facts |= probe.facts_of(build.cell, probed)
     return BuildOutput(sorted((work / "out").iterdir()), facts, container)
 
 
-def _fill_work_directory(build: PackageBuild, base: BaseImage, work: Path) -> None:
+def _fill_work_directory(build: PackageBuild, work: Path) -> None:
     """Lay out what the scripts find in /work."""
     recipe = build.recipe
     write_files(work / "recipe", build.files)
     (work / "source").mkdir()
     shutil.copyfile(recipe.archive.path, work / "source" / recipe.archive_name)
-    if base.distro_files:
-        recipe.distro.add_real_files(base.distro_files, work)
+    if recipe.distro_files:
+        recipe.distro.add_real_files(recipe.distro_files, work)
     elif build.system is BuildSystem.IMITATION:
         recipe.distro.add_stand_ins(work)
 

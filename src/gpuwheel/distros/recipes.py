@@ -45,7 +45,13 @@ def recipe_cells(matrix: Matrix, only: list[str]) -> tuple[Cell, ...]:
 
 @contextlib.contextmanager
 def prepare_recipe(
-    matrix: Matrix, distro: Distro, destination: Path, *, release: Path | None, wheelhouse: Path
+    matrix: Matrix,
+    distro: Distro,
+    destination: Path,
+    *,
+    release: Path | None,
+    wheelhouse: Path,
+    distro_files: Path | None = None,
 ) -> Iterator[DistroRecipe]:
     """Gather all that a recipe is rendered from. The copy of the project lasts for the block.
 
@@ -67,7 +73,23 @@ def prepare_recipe(
             patches=_find_patches(matrix),
             smoke_runner=standalone_files() if package.tests else {},
             destination=destination,
+            distro_files=distro_files,
         )
+
+
+def find_distro_files(matrix: Matrix, distro: Distro, given: Path | None) -> Path | None:
+    """Return the directory of the distro's real files that the command line or the matrix names."""
+    in_matrix = matrix.recipe.for_distro(distro.name).distro_files
+    if not given and not in_matrix:
+        return None
+    if distro.is_native_to_debian:
+        message = f"a {distro.name} recipe is built on Debian itself, and needs no distro's files"
+        raise InputError(message, tip="Leave out `--distro-files` and `distro-files`.")
+    directory = given or matrix.path.parent / Path(in_matrix).expanduser()
+    if not directory.is_dir():
+        tip = distro.where_to_get_files
+        raise InputError("there is no such directory", tip=tip, where=Location(directory))
+    return directory
 
 
 def _refuse_unknown_backends(matrix: Matrix, distro: Distro, cells: Sequence[Cell]) -> None:

@@ -2,17 +2,16 @@
 
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 
-from gpuwheel.core.errors import GpuwheelError, InputError, Location
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.process import CommandError, Log
 from gpuwheel.distros import images
-from gpuwheel.distros.base import BuildSystem, Distro, DistroRecipe
+from gpuwheel.distros.base import Distro, DistroRecipe
 from gpuwheel.distros.deb.apt import debian_suite
 from gpuwheel.matrix.cell import Cell
-from gpuwheel.matrix.load import Matrix
 from gpuwheel.runners.container import ContainerRunner
 from gpuwheel.toolchains import network
+from gpuwheel.wheelhouse.build_systems import BuildSystem
 
 logger = logging.getLogger(__name__)
 
@@ -29,29 +28,12 @@ class BaseImage:
     system: BuildSystem
     description: str
     """What it is, for messages and for the build record."""
-    distro_files: Path | None = None
-    """The directory of the distro's real files, if the build is to use them."""
     pull_problem: str | None = None
     """Why the image that was asked for could not be had, if this one takes its place."""
 
 
-def find_distro_files(matrix: Matrix, distro: Distro, given: Path | None) -> Path | None:
-    """Return the directory of the distro's real files that the command line or the matrix names."""
-    in_matrix = matrix.recipe.for_distro(distro.name).distro_files
-    if not given and not in_matrix:
-        return None
-    if distro.is_native_to_debian:
-        message = f"a {distro.name} recipe is built on Debian itself, and needs no distro's files"
-        raise InputError(message, tip="Leave out `--distro-files` and `distro-files`.")
-    directory = given or matrix.path.parent / Path(in_matrix).expanduser()
-    if not directory.is_dir():
-        tip = distro.where_to_get_files
-        raise InputError("there is no such directory", tip=tip, where=Location(directory))
-    return directory
-
-
 def choose_base_image(
-    recipe: DistroRecipe, cell: Cell, distro_files: Path | None, runner: ContainerRunner, log: Log
+    recipe: DistroRecipe, cell: Cell, runner: ContainerRunner, log: Log
 ) -> BaseImage:
     """Get the distro's own image, unless the user has asked for a build on Debian."""
     distro = recipe.distro
@@ -60,7 +42,7 @@ def choose_base_image(
         wanted = distro.default_image(cell)
 
     pull_problem = None
-    if wanted and not distro_files:
+    if wanted and not recipe.distro_files:
         try:
             runner.images.fetch(wanted, network.environment())
         except CommandError as error:
@@ -76,7 +58,7 @@ def choose_base_image(
     description = f"Debian {suite}"
     if distro.is_native_to_debian:
         system = BuildSystem.OWN
-    elif distro_files:
+    elif recipe.distro_files:
         system = BuildSystem.REAL_FILES
         description += ", with the distro's own files"
     else:
@@ -87,7 +69,6 @@ def choose_base_image(
         reference=images.bootstrap_debian(runner, suite, log),
         system=system,
         description=description,
-        distro_files=distro_files,
         pull_problem=pull_problem,
     )
 

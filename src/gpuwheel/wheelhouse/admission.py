@@ -19,6 +19,7 @@ from gpuwheel.core.findings import Finding, has_errors
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.wheelhouse import externals
+from gpuwheel.wheelhouse.build_systems import excuse_unbuildable
 from gpuwheel.wheelhouse.directories import RECORD_NAME, SDIST_SUFFIX, CellDirectory
 from gpuwheel.wheelhouse.records import ArtifactKind, BuildRecord, RecordedLoad, Stamp
 
@@ -145,7 +146,8 @@ def audit_by_kind(
             return contents, [replace(finding, cell=bundle_id) for finding in findings]
         case ArtifactKind.DISTRO_PACKAGE:
             # The distro chooses the toolkit's version, which need not be the cell's.
-            return _audit(path, cell, toolkit=stamp.cell["version"], parts=parts)
+            contents, findings = _audit(path, cell, toolkit=stamp.cell["version"], parts=parts)
+            return contents, excuse_unbuildable(findings, stamp)
         case ArtifactKind.EXTERNAL:
             return None, externals.audit_wheels([path, *parts], stamp.cell["id"])
         case ArtifactKind.SDIST:

@@ -1,12 +1,16 @@
 """Tell on which kind of system a distro's package was built, and what that leaves unchecked."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from gpuwheel.core.findings import Finding
+from gpuwheel.core.text import comma_list
 from gpuwheel.wheelhouse.records import Stamp
 
 SYSTEM_KEY = "system_kind"
 """The key of a record's `toolchain` that holds the `BuildSystem`."""
+LACKING_KEY = "unbuildable_targets"
+"""The key there that names the cell's processors for which the distro builds nothing."""
 
 
 class BuildSystem(StrEnum):
@@ -37,6 +41,16 @@ def report_foreign_system(stamp: Stamp, cell_id: str) -> list[Finding]:
         )
         return [Finding("warning", "built-on-debian", message, cell_id)]
     return []
+
+
+def excuse_unbuildable(findings: Iterable[Finding], stamp: Stamp) -> list[Finding]:
+    """Put one warning in the place of the audit's findings on GPUs that the distro cannot build."""
+    lacking = stamp.toolchain.get(LACKING_KEY, "").split()
+    kept = [each for each in findings if not each.gpus or not set(each.gpus) <= set(lacking)]
+    if lacking:
+        message = f"It has no code for {comma_list(lacking)}, which the distro cannot build."
+        kept.append(Finding("warning", "distro-lacks", message, stamp.cell["id"]))
+    return kept
 
 
 def build_system_of(stamp: Stamp) -> BuildSystem:
