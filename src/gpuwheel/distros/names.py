@@ -12,29 +12,22 @@ A row with `{library}` or `{name}` in its key is the rule for all that have no r
 """
 
 import functools
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+
+from gpuwheel.distros.requirements import DistroDependency, dependencies_of
 
 # These entries of `libraries` have no package of their own.
 _LIBRARIES_IN_THE_RUNTIME = (
     *("runtime", "rtc", "jitlink"),
     *("cuxxfilt", "nvml", "opencl", "profiler", "sanitizer"),
 )
-# Markers are evaluated for a typical distro, so that a recipe is the same on every machine.
-_MARKER_ENVIRONMENT = {
-    "extra": "",
-    "os_name": "posix",
-    "platform_machine": "x86_64",
-    "platform_system": "Linux",
-    "python_full_version": "3.13.0",
-    "python_version": "3.13",
-    "sys_platform": "linux",
-}
+_STATES_VERSION = re.compile(r"[<>=|\s]|^~")
 
 
 @dataclass(frozen=True)
@@ -75,21 +68,24 @@ class PackageNames:
         return packages
 
     def python(self, requirements: Iterable[Requirement]) -> list[str]:
-        """Return the packages for those of the Python requirements that apply on Linux.
+        """Return the packages for the Python requirements that apply to a current Python."""
+        dependencies = self.python_dependencies(requirements)
+        needed = [each.package for each in dependencies if each.applies_to_typical_python]
+        return list(dict.fromkeys(needed))
 
-        Version bounds are dropped, because the distro chooses the versions.
+    def python_dependencies(self, requirements: Iterable[Requirement]) -> list[DistroDependency]:
+        """Return the packages for the Python requirements, with their bounds and their Pythons.
+
+        A row that states a version of its own, or a choice of packages, gets no bounds.
         """
-        names = [
-            canonicalize_name(requirement.name)
-            for requirement in requirements
-            if not requirement.marker or requirement.marker.evaluate(_MARKER_ENVIRONMENT)
-        ]
         rule = self("python:{name}")
-        packages = []
-        for name in dict.fromkeys(names):
-            by_rule = [pattern.format(name=name) for pattern in rule]
-            packages += self(f"python:{name}", by_rule)
-        return packages
+        found = []
+        for dependency in dependencies_of(requirements):
+            by_rule = [pattern.format(name=dependency.project) for pattern in rule]
+            for package in self(f"python:{dependency.project}", by_rule):
+                bounds = [] if _STATES_VERSION.search(package) else dependency.bounds
+                found.append(replace(dependency, package=package, bounds=bounds))
+        return found
 
 
 @functools.cache

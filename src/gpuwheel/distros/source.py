@@ -1,11 +1,12 @@
 """The source archive that a recipe builds: a project's release, or one packed from its files."""
 
+import contextlib
+import datetime
 import hashlib
 import logging
-import lzma
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuwheel.core.cache import cache_dir
@@ -13,19 +14,28 @@ from gpuwheel.core.compat import tarfile
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.files import atomic_write, digest_of, sha256_of
 from gpuwheel.core.reproducible import normalize_tar_entry
+from gpuwheel.distros import unpacking
 from gpuwheel.project.snapshot import Snapshot
 from gpuwheel.wheelhouse.provenance import SourceFiles
 from gpuwheel.wheelhouse.records import RecordedSource
 
 logger = logging.getLogger(__name__)
 
-_SUFFIX = re.compile(r"\.tar\.(gz|xz|bz2)$")
-_PLAIN_DIRECTORY_NAME = re.compile(r"\w[\w.+~-]*")
+_SUFFIXES = {
+    ".tar.gz": ".tar.gz",
+    ".tgz": ".tar.gz",
+    ".tar.xz": ".tar.xz",
+    ".txz": ".tar.xz",
+    ".tar.bz2": ".tar.bz2",
+    ".tbz2": ".tar.bz2",
+    ".tar.zst": ".tar.zst",
+    ".zip": ".zip",
+}
 
 
 @dataclass(frozen=True)
 class SourceArchive:
-    """A compressed tar file that holds the whole project in one directory."""
+    """A compressed tar file, or a zip file, that holds the whole project in one directory."""
 
     path: Path
     top: str
@@ -36,11 +46,22 @@ class SourceArchive:
     """The project's files, unless the archive is a release that was made elsewhere."""
     left_out: tuple[str, ...] = ()
     """The directories of the project that hold recipes, and that the archive therefore lacks."""
+    file_name: str = ""
+    """The name under which the user gave a release, or under which it was downloaded."""
+    commit: str = ""
+    """The commit that `git archive` noted in a release."""
+    date: str = ""
+    """The day of a release's newest file, as in 20260131. In a forge's archive, the commit's."""
 
     @property
     def suffix(self) -> str:
-        """The end of its name, such as ".tar.xz"."""
-        return _suffix_of(self.path.name)
+        """The end of its name in the long form, such as ".tar.gz"."""
+        return _SUFFIXES[written_suffix(self.path.name)]
+
+    @property
+    def stem(self) -> str:
+        """A release's `file_name` without its suffix, and without Debian's ".orig"."""
+        return self.file_name.removesuffix(written_suffix(self.file_name)).removesuffix(".orig")
 
     def digest(self, algorithm: str) -> str:
         """Hash the archive with one of hashlib's algorithms."""
@@ -65,7 +86,7 @@ def download_release(url: str) -> Path:
     # Most recipes download nothing, and need not pay for importing an HTTP client.
     from gpuwheel.toolchains import downloads
 
-    name = f"release{_suffix_of(url)}"
+    name = f"release{written_suffix(url)}"
     path = cache_dir("releases", digest_of(url)) / name
     if path.exists():
         logger.debug("the release archive is cached at %s", path)
@@ -77,43 +98,50 @@ def download_release(url: str) -> Path:
     return path
 
 
-def unpack_release(path: Path, directory: Path) -> SourceArchive:
-    """Extract a release's regular files into `directory`.
+def unpack_release(path: Path, directory: Path, file_name: str = "") -> SourceArchive:
+    """Extract a release into `directory`, where it is only read to describe the project.
 
-    They are only read to describe the project, so links and special files are left out.
+    `file_name` is the release's own name, if `path` is a copy under another.
     """
-    _suffix_of(path.name)  # Refuse a format that the distros' tools may not read.
+    suffix = _SUFFIXES[written_suffix(path.name)]
+    if not path.is_file():
+        raise InputError("there is no such archive", where=Location(path))
+    contents = unpacking.unpack(path, suffix, directory)
+    day = datetime.datetime.fromtimestamp(contents.newest, datetime.UTC)
+    return SourceArchive(
+        path,
+        contents.top,
+        RecordedSource(commit=None, dirty=False, digest=sha256_of(path)),
+        file_name=file_name or path.name,
+        commit=contents.commit,
+        date=f"{day:%Y%m%d}",
+    )
+
+
+def repacked(archive: SourceArchive, directory: Path) -> SourceArchive:
+    """Write the same files as a .tar.xz, for a distro whose tools do not read the archive."""
+    path = directory / f"{archive.top}.tar.xz"
+    unpacking.repack(archive.path, archive.suffix, path)
+    return replace(archive, path=path)
+
+
+def written_suffix(name: str) -> str:
+    """Return the suffix of an archive's name or URL, and refuse one that no distro reads."""
+    for suffix in _SUFFIXES:
+        if name.endswith(suffix):
+            return suffix
+    raise InputError(f"the source {name} is not a .tar.gz, .tar.xz, .tar.bz2, .tar.zst or .zip")
+
+
+@contextlib.contextmanager
+def naming_originals(copy: Path, original: Path, *, is_archive: bool) -> Iterator[None]:
+    """Make errors about a scratch copy name the user's own file, or the member of their archive."""
     try:
-        with tarfile.open(path) as tar:
-            members = [member for member in tar if member.isfile()]
-            top = _top_directory(members)
-            if top is None:
-                tip = "Use an archive that unpacks into one directory, as an sdist does."
-                message = "the archive's files are not all in one directory"
-                raise InputError(message, tip=tip, where=Location(path))
-            tar.extractall(directory, members, filter="data")
-    except (tarfile.TarError, EOFError, OSError, lzma.LZMAError) as error:
-        raise InputError(f"cannot read the archive: {error}", where=Location(path)) from None
-    origin = RecordedSource(commit=None, dirty=False, digest=sha256_of(path))
-    return SourceArchive(path, top, origin)
-
-
-def _top_directory(members: Iterable[tarfile.TarInfo]) -> str | None:
-    """Return the directory that holds every member, or None unless it has one plain name."""
-    tops = set()
-    for member in members:
-        parts = Path(member.name).parts
-        if len(parts) < 2 or ".." in parts:
-            return None
-        tops.add(parts[0])
-    if len(tops) != 1:
-        return None
-    top = tops.pop()
-    return top if _PLAIN_DIRECTORY_NAME.fullmatch(top) else None
-
-
-def _suffix_of(name: str) -> str:
-    match = _SUFFIX.search(name)
-    if not match:
-        raise InputError(f"the source {name} is not a .tar.gz, .tar.xz or .tar.bz2")
-    return match[0]
+        yield
+    except InputError as error:
+        shown = f"{original}:" if is_archive else f"{original}/"
+        error.args = (re.sub(rf"{re.escape(str(copy))}/?", lambda _: shown, str(error)),)
+        if error.where and error.where.path.is_relative_to(copy):
+            inner = error.where.path.relative_to(copy)
+            error.where = Location(Path(f"{shown}{inner}"), error.where.line)
+        raise

@@ -21,6 +21,22 @@ _DESCRIPTION_WIDTH = 78
 # flags, which has spaces.
 _NEEDS_QUOTES_IN_CMAKE_ARGS = re.compile(r"""[\s'"\\#]|gencode""")
 
+_ASIDE = re.compile(r" \([^()]*\)")
+_CLAUSE_WORDS = "that|which|where|while|with|without|using|based|built|written|including|via"
+_PREPOSITIONS = "for|in|on|by|from|through|across|to"
+# Where a summary may end, the best places first. A comma counts less than a new clause, and only
+# outside a list, whose last item would be missed.
+_PHRASE_BOUNDARIES = (
+    re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)[.!?;] | [-\N{EN DASH}\N{EM DASH}]+ |: "),
+    re.compile(rf",? (?:{_CLAUSE_WORDS}|such as) |, (?=\w+(?:ing|ed) )"),
+    re.compile(rf" (?:{_PREPOSITIONS}) "),
+    re.compile(r", | (?:and|or|of) "),
+)
+_LOOSE_END = re.compile(
+    rf"(?:[\s,;:(-]|(?<!\S)(?:{_CLAUSE_WORDS}|{_PREPOSITIONS}|and|or|of|an?|the|is|are|as"
+    r"|designed|optimi[sz]ed|intended|meant|used|use|support)(?!\w))+$"
+)
+
 
 def one_line(text: str) -> str:
     """Replace each run of white space and control characters by one space."""
@@ -28,10 +44,23 @@ def one_line(text: str) -> str:
 
 
 def shortened(text: str, width: int) -> str:
-    """Cut text after the last whole word that fits in `width` characters."""
+    """Fit a summary into `width` characters, by cutting it where a phrase ends."""
     if len(text) <= width:
         return text
-    return text[:width].rpartition(" ")[0].rstrip(",;:")
+    text = _ASIDE.sub("", text)
+    if len(text) <= width:
+        return text
+    for boundary in _PHRASE_BOUNDARIES:
+        ends = [match.start() for match in boundary.finditer(text) if match.start() <= width]
+        for end in reversed(ends):
+            phrase = _without_loose_end(text[:end])
+            if len(phrase) >= width // 4 and phrase.count("(") == phrase.count(")"):
+                return phrase
+    return _without_loose_end(text[: width + 1].rpartition(" ")[0]) or text[:width]
+
+
+def _without_loose_end(text: str) -> str:
+    return _LOOSE_END.sub("", text)
 
 
 def wrap_description(text: str) -> list[str]:
@@ -77,15 +106,19 @@ def cmake_args(settings: Iterable[BuildSetting]) -> str:
     return " ".join(words)
 
 
-def version_with_tildes(version: Version, *, post_marker: str) -> str:
+def version_with_tildes(version: Version, *, post_marker: str, snapshot: str = "") -> str:
     """Spell a version, without its epoch, for a distro in which a tilde sorts before everything.
 
-    `post_marker` goes before the number of a post-release.
+    `post_marker` goes before the number of a post-release. `snapshot` is the distro's form of
+    what follows the release in the version of a commit, as in "+git{date}.{commit}".
     """
     text = ".".join(str(number) for number in version.release)
     if version.pre:
         phase, number = version.pre
         text += f"~{phase}{number}"
+    commit = (version.local or "").removeprefix("git")
+    if snapshot and commit and version.is_postrelease:
+        return text + snapshot.format(date=version.post, commit=commit)
     if version.is_postrelease:
         text += f"{post_marker}{version.post}"
     if version.is_devrelease:

@@ -8,14 +8,17 @@ list of targets, and each distro's templates turn that symbol into a macro or a 
 
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from gpuwheel import backends
+from gpuwheel.backends.base.rules import LtMode
 from gpuwheel.backends.dialects import Dialects
 from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError
+from gpuwheel.distros.implied_settings import ImpliedSettings, implied_settings
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import Recipe
 from gpuwheel.matrix.templates import Renderer
@@ -26,7 +29,7 @@ SYMBOL_MARK = "\0"
 """Stands on both sides of a target symbol's name within a value. No matrix can hold it."""
 SYMBOL_PATTERN = re.compile(rf"{SYMBOL_MARK}(?P<name>\w+){SYMBOL_MARK}")
 
-SettingTable = Literal["cmake", "env"]
+SettingTable = Literal["cmake", "env", "config"]
 
 # What a bare {{ targets }} gives: the compilers' own names, such as sm_80.
 _COMPILER_NAMES = "names"
@@ -35,7 +38,7 @@ _LT_MODES_WORST_FIRST = ("off", "link", "on")
 
 @dataclass(frozen=True)
 class BuildSetting:
-    """One CMake definition or environment variable of the build."""
+    """One CMake definition, environment variable or setting of the Python build back end."""
 
     table: SettingTable
     name: str
@@ -56,6 +59,13 @@ class OfferedBackend:
     """The further settings for each side of the hipBLASLt switch, if there is one."""
     symbol_dialects: dict[str, str]
     """The target symbols that the settings use, and the dialect in which each is spelt."""
+    uses_hipblaslt: bool = False
+    """Whether it builds with hipBLASLt, at least while the switch is on."""
+
+    @property
+    def lt(self) -> LtMode:
+        """How the build uses the vendor's Lt library, while the switch is on."""
+        return "off" if self.backend == "rocm" and not self.uses_hipblaslt else self.cell.lt
 
     @property
     def backend(self) -> str:
@@ -91,13 +101,22 @@ def default_cells(cells: Iterable[Cell]) -> list[Cell]:
 
 
 def offered_backends(
-    cells: Sequence[Cell], table: Recipe, *, uses_pytorch: bool
+    cells: Sequence[Cell],
+    table: Recipe,
+    *,
+    uses_pytorch: bool,
+    uses_hipblaslt: bool = True,
+    directory: Path | None = None,
 ) -> dict[str, OfferedBackend]:
-    """Work out the settings of each back end among the `default_cells`, in their order."""
+    """Work out the settings of each back end among the `default_cells`, in their order.
+
+    `directory` holds the project's files, which show which of a build's variables it reads.
+    """
     offered = {}
     for backend in dict.fromkeys(cell.backend for cell in cells):
         its_cells = [cell for cell in cells if cell.backend == backend]
-        offered[backend] = _offer_backend(its_cells, table, uses_pytorch=uses_pytorch)
+        implied = implied_settings(its_cells[0], directory, uses_pytorch=uses_pytorch)
+        offered[backend] = _offer_backend(its_cells, table, implied, uses_hipblaslt=uses_hipblaslt)
     return offered
 
 
@@ -120,17 +139,19 @@ def _position_in_recipe(cell: Cell) -> tuple[object, ...]:
     )
 
 
-def _offer_backend(cells: Sequence[Cell], table: Recipe, *, uses_pytorch: bool) -> OfferedBackend:
+def _offer_backend(
+    cells: Sequence[Cell], table: Recipe, implied: ImpliedSettings, *, uses_hipblaslt: bool
+) -> OfferedBackend:
     """Render one back end's settings, and set apart those that depend on hipBLASLt."""
     cell = cells[0]
-    target_variables = _target_variables(cell.backend, uses_pytorch=uses_pytorch)
+    uses_hipblaslt = uses_hipblaslt and cell.backend == "rocm" and cell.lt != "off"
     targets = _SymbolicTargets(cell)
-    lt_on = _render_settings(cell, targets, table, target_variables)
+    lt_on = _render_settings(cell, targets, table, implied)
     lt_off = lt_on
-    if cell.backend == "rocm":
+    if uses_hipblaslt:
         # The last cell is the one without hipBLASLt, if the matrix has such a cell.
         off_cell = replace(cells[-1], lt="off")
-        lt_off = _render_settings(off_cell, _SymbolicTargets(off_cell), table, target_variables)
+        lt_off = _render_settings(off_cell, _SymbolicTargets(off_cell), table, implied)
 
     offered = OfferedBackend(
         cell=cell,
@@ -138,18 +159,10 @@ def _offer_backend(cells: Sequence[Cell], table: Recipe, *, uses_pytorch: bool) 
         with_lt=[setting for setting in lt_on if setting not in lt_off],
         without_lt=[setting for setting in lt_off if setting not in lt_on],
         symbol_dialects=targets._symbol_dialects,
+        uses_hipblaslt=uses_hipblaslt,
     )
     logger.debug("offering %s; hipBLASLt is a switch: %s", cell.backend, offered.has_switch)
     return offered
-
-
-def _target_variables(backend: str, *, uses_pytorch: bool) -> dict[str, str]:
-    """Return templates for the variables from which build systems read the targets."""
-    support = backends.get(backend).build
-    dialects = dict(support.target_variables)
-    if uses_pytorch:
-        dialects.update(support.pytorch_target_variables)
-    return {name: f"{{{{ targets.{dialect} }}}}" for name, dialect in dialects.items()}
 
 
 class _SymbolicTargets:
@@ -198,7 +211,7 @@ def _spell_targets(cell: Cell, dialect: str) -> str:
 
 
 def _render_settings(
-    cell: Cell, targets: _SymbolicTargets, table: Recipe, target_variables: Mapping[str, str]
+    cell: Cell, targets: _SymbolicTargets, table: Recipe, implied: ImpliedSettings
 ) -> list[BuildSetting]:
     """Render a cell's settings with symbols for its targets, leaving out those that are empty.
 
@@ -208,26 +221,34 @@ def _render_settings(
     axes = [name for name, _ in cell.axes]
     with_real_targets = Renderer(cell, Dialects(cell.targets), axes)
     with_symbols = Renderer(cell, targets, axes)
-    templates: dict[SettingTable, Mapping[str, str]] = {
-        "env": {**target_variables, **cell.written.env, **table.env},
-        "cmake": {**cell.written.cmake, **table.cmake},
-    }
 
     settings = []
-    for table_name, entries in templates.items():
-        for name, template in entries.items():
-            expected = with_real_targets.text(template, table_name, name)
-            value = with_symbols.text(template, table_name, name)
-            setting = BuildSetting(table_name, name, value)
-            if targets._expand(value) != expected:
-                raise _refusal(setting, "reworks the targets, which a distro chooses")
-            if "{" in template and _mentions_toolkit_version(value, cell):
-                raise _refusal(setting, "holds the toolkit's version, which a distro chooses")
-            if "\n" in value or "\r" in value:
-                raise _refusal(setting, "has a line break, which a recipe cannot hold")
-            if value:
-                settings.append(setting)
+    for written in _templates(cell, table, implied):
+        key = ("config_settings" if written.table == "config" else written.table, written.name)
+        expected = with_real_targets.text(written.value, *key)
+        setting = replace(written, value=with_symbols.text(written.value, *key))
+        if targets._expand(setting.value) != expected:
+            raise _refusal(setting, "reworks the targets, which a distro chooses")
+        if _mentions_toolkit_version(setting.value, cell) and not _mentions_toolkit_version(
+            written.value, cell
+        ):
+            raise _refusal(setting, "holds the toolkit's version, which a distro chooses")
+        if "\n" in setting.value or "\r" in setting.value:
+            raise _refusal(setting, "has a line break, which a recipe cannot hold")
+        if setting.value:
+            settings.append(setting)
     return settings
+
+
+def _templates(cell: Cell, table: Recipe, implied: ImpliedSettings) -> list[BuildSetting]:
+    """List a cell's settings as they are written. The matrix's win over the implied ones."""
+    env = {**implied.env, **cell.written.env, **table.env}
+    cmake = {**implied.cmake, **cell.written.cmake, **table.cmake}
+    templates = [BuildSetting("env", name, value) for name, value in env.items()]
+    templates += [BuildSetting("cmake", name, value) for name, value in cmake.items()]
+    for name, values in cell.written.config_settings.items():
+        templates += [BuildSetting("config", name, value) for value in values]
+    return templates
 
 
 def _mentions_toolkit_version(value: str, cell: Cell) -> bool:
@@ -239,5 +260,8 @@ def _mentions_toolkit_version(value: str, cell: Cell) -> bool:
 
 
 def _refusal(setting: BuildSetting, problem: str) -> InputError:
+    if setting.table == "config":
+        tip = "Pass it under [project.cmake] or [project.env], which [recipe] can override."
+        return InputError(f"config-settings.{setting.name} {problem}", tip=tip)
     tip = f'Give it another value under [recipe.{setting.table}], or "" for none.'
     return InputError(f"{setting.table}.{setting.name} {problem}", tip=tip)

@@ -232,6 +232,8 @@ class Cell(Point):
     """The same settings with their templates as written, for recipes to render in their own way."""
     unspellable: str | None = None
     """The reason why a template's dialect cannot spell these targets, for `plan` to report."""
+    states_lt: bool = False
+    """Whether the matrix sets `lt` for this cell, and does not leave it at its default."""
 
     @property
     def tested_pythons(self) -> tuple[str, ...]:

@@ -132,6 +132,7 @@ class _CellMaker:
             settings=rendered,
             written=settings,
             unspellable=renderer.unspellable,
+            states_lt=block.backend.lt_key in block.table.model_fields_set,
         )
 
 

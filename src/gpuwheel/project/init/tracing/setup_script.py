@@ -45,6 +45,11 @@ _MAKES_EXTENSION = re.compile(r"(.*\.)?(\w*(?<!Build)Extension|cythonize|intree_
 _STARTS_PROGRAM = re.compile(r"subprocess\.\w+|os\.(system|popen)|.*\.spawn")
 _DOWNLOADS = re.compile(r".*\.(urlretrieve|urlopen|download_url_to_file)|(requests|httpx)\.get")
 _BUILD_COMMAND = re.compile(r"(?i)build|bdist_wheel|install")
+_SETUP_KEYWORDS = (
+    *("setup_requires", "install_requires", "python_requires"),
+    *("name", "version", "description", "author", "classifiers", "license", "license_files"),
+    *("url", "download_url", "project_urls"),
+)
 _COMMAND_METHODS = (
     "initialize_options",
     "finalize_options",
@@ -401,7 +406,7 @@ class _ScriptReader(Evaluator):
         self._extensions = keywords.get("ext_modules", keywords.get(self.OTHER_KEYWORDS, []))
         if values.truth(self._extensions) is not False or "cffi_modules" in keywords:
             trace.compiles = trace.has_extension = True
-        for keyword in ("setup_requires", "install_requires", "python_requires"):
+        for keyword in _SETUP_KEYWORDS:
             trace.setup_arguments[keyword] = texts_in(keywords.get(keyword))
         # The keyword is that of scikit-build-core's plug-in for setuptools.
         if name.startswith("skbuild") or "cmake_source_dir" in keywords:

@@ -151,7 +151,7 @@ class Trace:
     imports: dict[str, tuple[Location, bool]] = field(default_factory=dict)
     """The modules that it imports from other packages."""
     setup_arguments: dict[str, list[str]] = field(default_factory=dict)
-    """The requirements that are passed to `setup()`, by keyword."""
+    """The requirements and the metadata that are passed to `setup()`, by keyword."""
     downloads: dict[str, NeededDownload] = field(default_factory=dict)
     macros: dict[str, TracedMacro] = field(default_factory=dict)
     """The macros that it defines for any of its files."""

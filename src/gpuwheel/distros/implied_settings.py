@@ -1,0 +1,62 @@
+"""What `gpuwheel build` gives a cell unasked, and a recipe must therefore state."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel import backends
+from gpuwheel.matrix.cell import Cell
+
+_BUILD_FILES = ("setup.py", "pyproject.toml", "CMakeLists.txt", "cmake/*.cmake", "meson.build")
+_OWN_VARIABLES = {
+    "GPUWHEEL_BACKEND": "{{ backend }}",
+    "GPUWHEEL_LT": "{{ lt }}",
+    "GPUWHEEL_TARGETS": "{{ targets }}",
+}
+# CMake 4 refuses a project that asks for less than 3.5, unless it also names a newer version.
+_ASKS_FOR_OLD_CMAKE = re.compile(
+    r"(?im)^\s*cmake_minimum_required\s*\(\s*VERSION\s+(2\.[0-9]+|3\.[0-4])(\.[0-9]+)*[\s)]"
+)
+
+
+@dataclass(frozen=True)
+class ImpliedSettings:
+    """Environment variables and CMake variables, as templates. A matrix may replace any."""
+
+    env: dict[str, str]
+    cmake: dict[str, str]
+
+
+def implied_settings(cell: Cell, directory: Path | None, *, uses_pytorch: bool) -> ImpliedSettings:
+    """Return the variables that tell the project in `directory` its targets and its back end."""
+    backend = backends.get(cell.backend)
+    env = backend.build.target_environment(_template)
+    if not uses_pytorch:
+        for name in backend.build.pytorch_target_variables:
+            del env[name]
+    elif backend.has_gpu:
+        # An extension's setup.py builds for the CPU alone if it sees no GPU, unless this is set.
+        # PyTorch calls ROCm's devices CUDA too.
+        env["FORCE_CUDA"] = "1"
+    if directory is None:
+        return ImpliedSettings(env, {})
+
+    scripts = [_read(path) for pattern in _BUILD_FILES for path in sorted(directory.glob(pattern))]
+    text = "\n".join([*scripts, *cell.settings.before_build])
+    env |= {name: template for name, template in _OWN_VARIABLES.items() if name in text}
+    cmake_lists = sorted(directory.rglob("CMakeLists.txt"))
+    if not cmake_lists:
+        return ImpliedSettings(env, {})
+    if _ASKS_FOR_OLD_CMAKE.search(_read(directory / "CMakeLists.txt")):
+        env["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
+    variables = backend.build.cmake_target_variables
+    return ImpliedSettings(env, {name: _template(dialect) for name, dialect in variables.items()})
+
+
+def _template(dialect: str) -> str:
+    # Both of PyTorch's dialects share one symbol in a recipe.
+    return f"{{{{ targets.{dialect.removesuffix('_unchecked')} }}}}"
+
+
+def _read(path: Path) -> str:
+    return path.read_text("utf-8", errors="replace") if path.is_file() else ""
