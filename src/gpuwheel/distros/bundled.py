@@ -10,7 +10,7 @@ from gpuwheel.core.package_data import load_table
 from gpuwheel.distros.copyrights import Copyright, copyrights_in
 from gpuwheel.distros.license_texts import license_of_header, licenses_of_file
 from gpuwheel.distros.licenses import License
-from gpuwheel.distros.project_files import ProjectFiles
+from gpuwheel.distros.project_copy import ProjectCopy
 from gpuwheel.distros.versions import parse_archive_name
 from gpuwheel.project.about import is_license_file
 from gpuwheel.project.build_files import read_cmake_project
@@ -48,7 +48,7 @@ class BundledCode:
         return _is_within(path, self.path)
 
 
-def find_bundled(tree: ProjectFiles, own_names: Collection[str]) -> list[BundledCode]:
+def find_bundled(tree: ProjectCopy, own_names: Collection[str]) -> list[BundledCode]:
     """List the copies, by their paths. A copy within another is part of that, unless it is known.
 
     `own_names` are the project's, since a well-known library is not bundled in itself.
@@ -74,13 +74,13 @@ def find_bundled(tree: ProjectFiles, own_names: Collection[str]) -> list[Bundled
     return [_describe(tree, path, usable[path]) for path in sorted(usable)]
 
 
-def missing_submodules(tree: ProjectFiles) -> list[str]:
+def missing_submodules(tree: ProjectCopy) -> list[str]:
     """List the git submodules that have no files, as in every archive that a forge makes."""
     paths = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", tree.text_of(".gitmodules"))
     return [path for path in paths if not any(_is_within(name, path) for name in tree.files)]
 
 
-def _known_libraries(tree: ProjectFiles) -> Iterator[tuple[str, str]]:
+def _known_libraries(tree: ProjectCopy) -> Iterator[tuple[str, str]]:
     for name, entry in _table().items():
         pattern = re.compile(rf"(?:^|/){entry['path']}$")
         for file in tree.code:
@@ -91,7 +91,7 @@ def _known_libraries(tree: ProjectFiles) -> Iterator[tuple[str, str]]:
                     yield path, name
 
 
-def _vendored_paths(tree: ProjectFiles) -> Iterator[str]:
+def _vendored_paths(tree: ProjectCopy) -> Iterator[str]:
     """Yield what lies directly in a directory such as third_party/, if it has code."""
     for file in tree.code:
         parts = PurePosixPath(file).parts
@@ -104,7 +104,7 @@ def _vendored_paths(tree: ProjectFiles) -> Iterator[str]:
                 break
 
 
-def _licensed_directories(tree: ProjectFiles) -> Iterator[str]:
+def _licensed_directories(tree: ProjectCopy) -> Iterator[str]:
     """Yield the directories of code that have a licence file with a holder of their own."""
     licenses = [PurePosixPath(name) for name in tree.files]
     licenses = [path for path in licenses if is_license_file(path.name)]
@@ -123,13 +123,13 @@ def _licensed_directories(tree: ProjectFiles) -> Iterator[str]:
             yield str(directory)
 
 
-def _is_only_a_wrapper(tree: ProjectFiles, directory: str, its_name: str, library: str) -> bool:
+def _is_only_a_wrapper(tree: ProjectCopy, directory: str, its_name: str, library: str) -> bool:
     """Say whether a vendored directory is the known library that was found within it."""
     code = [name for name in tree.code if _is_within(name, directory)]
     return _folded(library) in _folded(its_name) or len(code) <= 2
 
 
-def _describe(tree: ProjectFiles, path: str, name: str) -> BundledCode:
+def _describe(tree: ProjectCopy, path: str, name: str) -> BundledCode:
     entry = _table().get(name, {})
     code = [file for file in tree.code if _is_within(file, path)]
     is_directory = path not in tree.code
@@ -157,13 +157,13 @@ def _describe(tree: ProjectFiles, path: str, name: str) -> BundledCode:
     )
 
 
-def _license_files(tree: ProjectFiles, directory: str) -> list[str]:
+def _license_files(tree: ProjectCopy, directory: str) -> list[str]:
     paths = [PurePosixPath(name) for name in tree.files if name.startswith(f"{directory}/")]
     own = [path for path in paths if str(path.parent) == directory and is_license_file(path.name)]
     return [str(path) for path in own if _PLAIN_PATH.fullmatch(str(path))]
 
 
-def _version_of(tree: ProjectFiles, path: str, macro: str, code: Sequence[str]) -> str:
+def _version_of(tree: ProjectCopy, path: str, macro: str, code: Sequence[str]) -> str:
     """Take the version from the directory's name, from version macros, or from a banner."""
     named = parse_archive_name(PurePosixPath(path).name).version
     if named and path not in code:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuwheel.backends.dialects import Dialects
-from gpuwheel.distros.project_files import ProjectFiles
+from gpuwheel.distros.project_copy import ProjectCopy
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import Recipe
 from gpuwheel.matrix.templates import Renderer
@@ -16,7 +16,7 @@ _USE_IN_SOURCES = re.compile(
 )
 
 
-def asks_for_hipblaslt(cells: Iterable[Cell], table: Recipe, tree: ProjectFiles) -> bool:
+def asks_for_hipblaslt(cells: Iterable[Cell], table: Recipe, tree: ProjectCopy) -> bool:
     """Say whether the matrix or the sources ask for it. The default of `hipblaslt` does not."""
     with_lt = [cell for cell in cells if cell.backend == "rocm" and cell.lt != "off"]
     if not with_lt:

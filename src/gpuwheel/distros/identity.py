@@ -15,10 +15,11 @@ from gpuwheel.distros.bundled import BundledCode, find_bundled
 from gpuwheel.distros.copyrights import Copyright, copyrights_in
 from gpuwheel.distros.license_texts import license_of_header
 from gpuwheel.distros.licenses import License
-from gpuwheel.distros.project_files import ProjectFiles
+from gpuwheel.distros.project_copy import ProjectCopy
 from gpuwheel.distros.project_license import ChosenLicense, choose_license
 from gpuwheel.distros.release_version import ChosenVersion, choose_version, name_of_release
 from gpuwheel.distros.requirements import PYTHONS
+from gpuwheel.distros.shape import shape_of
 from gpuwheel.distros.source import SourceArchive
 from gpuwheel.distros.spelling import one_line
 from gpuwheel.distros.upstream import VERSION_PLACEHOLDER, Upstream
@@ -63,12 +64,14 @@ class PackageIdentity:
     @functools.cached_property
     def info(self) -> ProjectInfo:
         """What the project declares in its metadata and its build files."""
-        return read_project_info(self.directory, with_build_files=True)
+        has_cmake = (self.directory / "CMakeLists.txt").exists()
+        is_cmake = has_cmake and shape_of(self.directory, self.table, self.cells) == "cmake"
+        return read_project_info(self.directory, with_build_files=True, ignore_python=is_cmake)
 
     @functools.cached_property
-    def sources(self) -> ProjectFiles:
+    def sources(self) -> ProjectCopy:
         """The files of `directory`."""
-        return ProjectFiles(self.directory)
+        return ProjectCopy(self.directory)
 
     @property
     def default_cell(self) -> Cell:

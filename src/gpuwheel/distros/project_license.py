@@ -8,7 +8,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.text import comma_list
 from gpuwheel.distros.license_texts import license_of_header, licenses_in, licenses_of_file
 from gpuwheel.distros.licenses import LICENSE_TIP, License, short_gnu_name
-from gpuwheel.distros.project_files import ProjectFiles
+from gpuwheel.distros.project_copy import ProjectCopy
 from gpuwheel.project.about import ProjectInfo
 
 # The families that a name such as "BSD License" leaves open, with the start of their SPDX names.
@@ -36,7 +36,7 @@ class ChosenLicense:
     """A sentence on why it may be wrong."""
 
 
-def choose_license(stated: str, info: ProjectInfo, tree: ProjectFiles) -> ChosenLicense:
+def choose_license(stated: str, info: ProjectInfo, tree: ProjectCopy) -> ChosenLicense:
     """Take `license` under [recipe], or else the project's name for it, or else its text.
 
     Raise InputError if they leave it open, as the classifier "BSD License" alone does.
@@ -94,7 +94,7 @@ def _named_license(info: ProjectInfo) -> ChosenLicense | None:
     return ChosenLicense(known[0])
 
 
-def _licenses_by_file(info: ProjectInfo, tree: ProjectFiles) -> dict[str, list[License]]:
+def _licenses_by_file(info: ProjectInfo, tree: ProjectCopy) -> dict[str, list[License]]:
     own = [name for name in info.license_files if not _NOT_THE_PROJECTS.search(name)]
     at_top = [name for name in own if "/" not in name]
     names = at_top or own or info.license_files
@@ -104,7 +104,7 @@ def _licenses_by_file(info: ProjectInfo, tree: ProjectFiles) -> dict[str, list[L
     return by_file
 
 
-def _from_texts(licenses: Sequence[License], files: str, tree: ProjectFiles) -> ChosenLicense:
+def _from_texts(licenses: Sequence[License], files: str, tree: ProjectCopy) -> ChosenLicense:
     """Join the licences of the texts. Only the sources' notices say if later GPLs apply too."""
     doubt = ""
     settled = []

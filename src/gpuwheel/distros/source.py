@@ -5,9 +5,9 @@ import datetime
 import hashlib
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from gpuwheel.core.cache import cache_dir
 from gpuwheel.core.compat import tarfile
@@ -15,6 +15,8 @@ from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.files import atomic_write, digest_of, sha256_of
 from gpuwheel.core.reproducible import normalize_tar_entry
 from gpuwheel.distros import unpacking
+from gpuwheel.matrix.cell import Cell
+from gpuwheel.matrix.load import is_cmake_project, is_python_project
 from gpuwheel.project.snapshot import Snapshot
 from gpuwheel.wheelhouse.provenance import SourceFiles
 from gpuwheel.wheelhouse.records import RecordedSource
@@ -116,6 +118,24 @@ def unpack_release(path: Path, directory: Path, file_name: str = "") -> SourceAr
         commit=contents.commit,
         date=f"{day:%Y%m%d}",
     )
+
+
+def refuse_subdirectory(cells: Iterable[Cell], release: SourceArchive, directory: Path) -> None:
+    """Raise if `path` names a project below the top of a release, where a recipe does not build.
+
+    Any other `path` is the place of the same files beside the matrix, which a release replaces.
+    """
+    for cell in cells:
+        parts = PurePosixPath(cell.settings.path or "").parts
+        below = directory.joinpath(*parts)
+        is_inside = bool(parts) and ".." not in parts and below.is_relative_to(directory)
+        if is_inside and (is_python_project(below) or is_cmake_project(below)):
+            raise InputError(
+                f"`path` names {'/'.join(parts)} in {release.file_name}, but a recipe builds at "
+                "the top of its source archive",
+                tip="Use an archive of that directory, such as its sdist, or remove `path`.",
+                where=cell.where,
+            )
 
 
 def repacked(archive: SourceArchive, directory: Path) -> SourceArchive:

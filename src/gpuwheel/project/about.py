@@ -8,7 +8,7 @@ what that table lacks, such as a dynamic version or everything that a setup.py s
 import glob
 import re
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -73,21 +73,26 @@ class ProjectInfo:
     is_sdist: bool = False
 
 
-def read_project_info(directory: Path, *, with_build_files: bool = False) -> ProjectInfo:
+def read_project_info(
+    directory: Path, *, with_build_files: bool = False, ignore_python: bool = False
+) -> ProjectInfo:
     """Describe the project, or the unpacked sdist, in this directory.
 
-    With `with_build_files`, what it does not declare is taken from its build scripts.
+    With `with_build_files`, what it does not declare is taken from its build scripts. With
+    `ignore_python`, it is a CMake project, and any Python package in it is only for its tools.
     """
     pyproject = read_pyproject(directory)
+    if ignore_python:
+        pyproject = replace(pyproject, data={})
     with pyproject.reporting_bad_values():
         sources = {
             "pyproject.toml": pyproject.table("project"),
-            "PKG-INFO": _read_pkg_info(directory),
+            "PKG-INFO": {} if ignore_python else _read_pkg_info(directory),
         }
         has_build_script = (
             bool(pyproject.table("build-system")) or (directory / "setup.py").exists()
         )
-        is_python = any(sources.values()) or has_build_script
+        is_python = not ignore_python and (any(sources.values()) or has_build_script)
         if with_build_files:
             sources |= _read_build_files(pyproject, sources, is_python=is_python)
         project = _merged(sources)

@@ -18,7 +18,7 @@ _HEADER_LENGTH = 4_000
 
 
 @dataclass(frozen=True)
-class ProjectFiles:
+class ProjectCopy:
     """A project's files. Each is named by its path within the project, with forward slashes."""
 
     directory: Path
