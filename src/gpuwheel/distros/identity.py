@@ -306,9 +306,18 @@ class PackageIdentity:
         return str(self.source_pattern)
 
     @property
+    def packed_directory(self) -> str:
+        """The name of the directory in an archive that is packed from the project's files."""
+        try:
+            return f"{self.name}-{self.version}"
+        except InputError:
+            self.refuse_missing_facts(needs_maintainer=False)
+            raise
+
+    @property
     def top_pattern(self) -> VersionedText:
         """The directory that the source archive unpacks into."""
-        top = self.release.top if self.release else f"{self.name}-{self.version}"
+        top = self.release.top if self.release else self.packed_directory
         return VersionedText.find(top, self.upstream_version, self.commit)
 
     @property

@@ -154,7 +154,7 @@ def written_suffix(name: str) -> str:
 
 
 @contextlib.contextmanager
-def naming_originals(copy: Path, original: Path, *, is_archive: bool) -> Iterator[None]:
+def naming_originals(copy: Path, original: Path, *, is_archive: bool = False) -> Iterator[None]:
     """Make errors about a scratch copy name the user's own file, or the member of their archive."""
     try:
         yield
