@@ -10,6 +10,7 @@ from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
 from gpuwheel.distros.recipes import find_distro_files, prepare_recipe, recipe_cells
+from gpuwheel.distros.source_findings import source_findings
 from gpuwheel.distros.templating import render_recipe
 from gpuwheel.distros.writing import check_recipe, write_recipe
 from gpuwheel.matrix.load import Matrix, load_matrix
@@ -81,6 +82,7 @@ def run(args: Namespace, output: Output) -> int:
         else:
             paths = write_recipe(recipe, files)
             findings = []
+        findings += source_findings(recipe.package)
         findings += distro.findings(recipe)
         for path in paths:
             output.say(shown(path))

@@ -107,7 +107,8 @@ class PackageBuild:
     @property
     def uses_hipblaslt(self) -> bool:
         """Whether the build needs hipBLASLt, which distros package apart from the rest of ROCm."""
-        return self.cell.backend == "rocm" and self.cell.lt != "off"
+        is_offered = self.recipe.package.backends[self.cell.backend].uses_hipblaslt
+        return is_offered and self.cell.lt != "off"
 
     @property
     def target_symbols(self) -> dict[str, str]:
@@ -172,6 +173,10 @@ class Distro(ABC):
     """The Jinja filters that quote text for its files."""
     archive_directory: ClassVar[str] = "."
     """Where the source archive goes, within the recipe's directory."""
+    needs_maintainer: ClassVar[bool] = False
+    """Whether a recipe cannot be written without `maintainer`."""
+    unreadable_suffixes: ClassVar[tuple[str, ...]] = ()
+    """The kinds of source archive that its tools do not read, and that become a .tar.xz."""
     is_native_to_debian: ClassVar[bool] = False
     """Whether Debian is its own system, so that a build there needs no other files."""
     where_to_get_files: ClassVar[str] = ""

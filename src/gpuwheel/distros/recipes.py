@@ -27,6 +27,9 @@ from gpuwheel.wheelhouse.provenance import read_source
 
 logger = logging.getLogger(__name__)
 
+# The directories of the scratch space that hold the project's files, and those of its release.
+_COPY = "files"
+_RELEASE = "release"
 _PLAIN_PATCH_NAME = re.compile(r"\w[\w.+-]*", re.ASCII)
 
 
@@ -60,12 +63,22 @@ def prepare_recipe(
     cells = recipe_cells(matrix, [])
     logger.debug("the recipe's defaults come from %s", comma_list(cell.id for cell in cells))
     _refuse_unknown_backends(matrix, distro, cells)
-    _refuse_wider_copy(matrix, cells)
-    with scratch_directory() as scratch:
-        if release:
-            package, archive = _from_release(matrix, cells, release, scratch)
-        else:
+    with scratch_directory() as scratch, contextlib.ExitStack() as naming:
+        if release is None:
+            _refuse_wider_copy(matrix, cells)
+            project = matrix.source_dir(cells[0])
+            naming.enter_context(source.naming_originals(scratch / _COPY, project))
             package, archive = _from_project(matrix, cells, destination, wheelhouse, scratch)
+        else:
+            package, archive = _from_release(matrix, cells, release, scratch)
+        if package.release:
+            shown = release or Path(archive.file_name)
+            naming.enter_context(
+                source.naming_originals(scratch / _RELEASE, shown, is_archive=True)
+            )
+        package.refuse_missing_facts(needs_maintainer=distro.needs_maintainer)
+        if archive.suffix in distro.unreadable_suffixes:
+            archive = source.repacked(archive, scratch)
         yield DistroRecipe(
             distro=distro,
             package=package,
@@ -121,27 +134,30 @@ def _from_project(
     matrix: Matrix, cells: Sequence[Cell], destination: Path, wheelhouse: Path, scratch: Path
 ) -> tuple[Package, SourceArchive]:
     """Use the project's published release if [recipe] has its URL, and else pack its files."""
-    copy = scratch / "files"
+    copy = scratch / _COPY
     project = matrix.source_dir(cells[0])
     recipes = [path.resolve() for path in _recipe_directories(destination)]
     snapshot = take_snapshot(project, copy, [wheelhouse, matrix.lock_path, cache_dir(), *recipes])
     package = Package(matrix.recipe, copy, cells)
-    if package.source_url:
-        return _from_release(matrix, cells, source.download_release(package.source_url), scratch)
+    if package.download_url:
+        download = source.download_release(package.download_url)
+        file_name = package.download_url.rpartition("/")[2]
+        return _from_release(matrix, cells, download, scratch, file_name)
     logger.debug("[recipe] names no `source`, so the archive is packed from the project's files")
-    archive = source.pack_snapshot(snapshot, f"{package.name}-{package.version}", scratch)
+    archive = source.pack_snapshot(snapshot, package.packed_directory, scratch)
     files = read_source(snapshot, project, matrix.path, wheelhouse, history={})
     left_out = [path.relative_to(project).as_posix() for path in recipes if project in path.parents]
     return package, replace(archive, files=files, left_out=tuple(left_out))
 
 
 def _from_release(
-    matrix: Matrix, cells: Sequence[Cell], release: Path, scratch: Path
+    matrix: Matrix, cells: Sequence[Cell], release: Path, scratch: Path, file_name: str = ""
 ) -> tuple[Package, SourceArchive]:
     logger.debug("the project is what %s holds", release)
-    unpacked = scratch / "release"
-    archive = source.unpack_release(release, unpacked)
-    return Package(matrix.recipe, unpacked / archive.top, cells), archive
+    archive = source.unpack_release(release, scratch / _RELEASE, file_name)
+    directory = scratch / _RELEASE / archive.top
+    source.refuse_subdirectory(cells, archive, directory)
+    return Package(matrix.recipe, directory, cells, release=archive), archive
 
 
 def _recipe_directories(destination: Path) -> list[Path]:
