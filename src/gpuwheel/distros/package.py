@@ -17,7 +17,7 @@ from gpuwheel.distros.identity import PackageIdentity, checked_paths
 from gpuwheel.distros.modules import guess_modules
 from gpuwheel.distros.shape import Shape, TracedNeeds, shape_of, trace_needs
 from gpuwheel.distros.switches import OfferedBackend, offered_backends
-from gpuwheel.distros.trees.combining import InstallTrees, combine_trees, typed_tree
+from gpuwheel.distros.trees.combining import InstallTrees, carried_over, combine_trees, typed_tree
 from gpuwheel.distros.trees.model import BuiltTree, build_name
 from gpuwheel.project.metadata import read_metadata
 from gpuwheel.project.smoke_tests import find_pytest_settings
@@ -64,7 +64,8 @@ class Package(PackageIdentity):
         if self.ignores_file_lists:
             return combine_trees(self.cells, {}, None, self.table)
         typed = typed_tree(self.table, self._headers_without_build) if self.table.library else None
-        return combine_trees(self.cells, self.built, typed, self.table)
+        built = {name: carried_over(each, str(self.version)) for name, each in self.built.items()}
+        return combine_trees(self.cells, built, typed, self.table)
 
     @property
     def sonames(self) -> tuple[str, ...]:
@@ -129,7 +130,11 @@ class Package(PackageIdentity):
         if not self.has_python:
             return []
         from_matrix = [Requirement(text) for text in self.default_cell.settings.build_requires]
-        return [*read_metadata(self.directory).build_requires, *from_matrix]
+        return [
+            *read_metadata(self.directory).build_requires,
+            *self.info.setup_requires,
+            *from_matrix,
+        ]
 
     @functools.cached_property
     def uses_pytorch(self) -> bool:
@@ -147,6 +152,13 @@ class Package(PackageIdentity):
         """Whether the installed package needs PyTorch, even if its build does not."""
         needed = [each for each in self.dependencies if "extra" not in str(each.marker)]
         return self.uses_pytorch or "torch" in _names_of(needed)
+
+    @property
+    def uses_hipblaslt(self) -> bool:
+        """Whether the matrix or the sources ask for hipBLASLt, or a build has used it."""
+        trees = [known.tree for known in self._built_trees]
+        stems = {LibraryName.of(name).stem for tree in trees for name in tree.linked + tree.opened}
+        return self.asks_for_hipblaslt or bool(stems & set(backends.get("rocm").libraries.lt_stems))
 
     def toolkit_libraries(self, backend: str) -> list[str]:
         """Return the values of `libraries` that a back end's build needs.
@@ -186,7 +198,13 @@ class Package(PackageIdentity):
     @functools.cached_property
     def backends(self) -> dict[str, OfferedBackend]:
         """The back ends that the recipe offers, by name. The first is the default."""
-        return offered_backends(self.cells, self.table, uses_pytorch=self.uses_pytorch)
+        return offered_backends(
+            self.cells,
+            self.table,
+            uses_pytorch=self.uses_pytorch,
+            uses_hipblaslt=self.uses_hipblaslt,
+            directory=self.directory,
+        )
 
     @property
     def uses_cmake(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpuwheel.core.text import comma_list
+from gpuwheel.distros.trees import globs
 from gpuwheel.distros.trees.model import BuiltTree, InstalledPath, InstallTree, Role, build_name
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import Recipe
@@ -79,7 +80,7 @@ def combine_trees(
         if known:
             tree = _with_typed_keys(known, typed, table)
             sides.setdefault(cell.backend, {})[build_name(cell)] = tree
-            doubts.append(known.doubt)
+            doubts.append(known.staleness or known.doubt)
 
     offered = list(dict.fromkeys(cell.backend for cell in cells))
     for backend in offered:
@@ -102,6 +103,15 @@ def combine_trees(
         unbuilt=tuple(backend for backend in offered if backend not in sides),
         doubts=tuple(dict.fromkeys(filter(None, doubts))),
     )
+
+
+def carried_over(built: BuiltTree, version: str) -> BuiltTree:
+    """Adapt the tree of another version, where a soname follows the project's version."""
+    paths = [
+        replace(path, soname=globs.respell_version(path.soname, built.version, version))
+        for path in built.tree.paths
+    ]
+    return replace(built, tree=replace(built.tree, paths=tuple(paths)))
 
 
 def typed_tree(table: Recipe, headers: Iterable[str]) -> InstallTree:

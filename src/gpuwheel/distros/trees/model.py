@@ -172,6 +172,13 @@ class BuiltTree:
     """A digest of the build files, patches and settings for which the tree was taken."""
     doubt: str = ""
     """Why the recipe's own build may install other files, as a clause. It is then a guess."""
+    staleness: str = ""
+    """What has changed since the tree was read, as a clause. It is worked out anew on each run."""
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether it is from a build of just what the recipe builds."""
+        return not (self.doubt or self.staleness)
 
 
 def build_name(cell: Cell) -> str:
