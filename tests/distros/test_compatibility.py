@@ -1,11 +1,10 @@
-"""Blocks that projects wrote for gpuwheel 0.1.0, and recipes that it wrote, still work."""
+"""Blocks that projects wrote for gpuwheel 0.1.0 still work."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from gpuwheel.smoke.carried import STANDALONE_RUNNER, standalone_files
 from helpers import replace_in
 
 BLOCK_NAMES = {
@@ -101,21 +100,3 @@ def test_blocks_keep_their_names_variables_and_filters(gpuwheel, ltgemm, kind):
     paths = [Path(name) for name in result.json["files"] if ".tar." not in name]
     written = "".join(path.read_text() for path in paths)
     assert [text for text in expected if text not in written] == []
-
-
-@pytest.mark.parametrize(
-    "directory",
-    ["recipes/rpm", "recipes/deb/debian/tests", "recipes/ebuild/sci-libs/ltgemm/files"],
-)
-def test_runner_that_was_one_file_is_replaced(gpuwheel, ltgemm, directory):
-    kind = Path(directory).parts[1]
-    old_runner = Path(directory, "gpuwheel_smoke.py")
-    old_runner.parent.mkdir(parents=True)
-    old_runner.write_text('"""Written by `gpuwheel recipe`."""\n')
-    Path("recipes", kind, ".gitignore").write_text("*.tar.*\n")
-
-    assert gpuwheel("recipe", kind).status == 0
-
-    originals = standalone_files()
-    assert old_runner.read_bytes() == originals[STANDALONE_RUNNER].read_bytes()
-    assert {path.name for path in Path(directory).glob("*.py")} == set(originals)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.deb import spelling as deb
 from gpuwheel.distros.ebuild import spelling as ebuild
+from gpuwheel.distros.licenses import License
 from gpuwheel.distros.rpm import spelling as rpm
 
 FILTERS = {**rpm.FILTERS, **ebuild.FILTERS, **deb.FILTERS}
@@ -18,17 +19,11 @@ FILTERS = {**rpm.FILTERS, **ebuild.FILTERS, **deb.FILTERS}
 def variables(recipe: DistroRecipe) -> dict[str, object]:
     """Return the template variables `p` and `r`."""
     package = recipe.package
-    old_license = _WithOldNames(
-        lambda: package.license,
-        gentoo=lambda: ebuild.spell_license(package.license),
-        debian=lambda: deb.spell_license(package.license),
-        debian_texts=lambda: deb.common_license_files(package.license),
-    )
     old_package = _WithOldNames(
         lambda: package,
         about=lambda: package.info,
         folder=lambda: package.directory,
-        license=lambda: old_license,
+        license=lambda: with_old_spellings(package.license),
         recipe=lambda: package.table,
         variants=lambda: package.backends,
     )
@@ -42,6 +37,16 @@ def variables(recipe: DistroRecipe) -> dict[str, object]:
         package=lambda: old_package,
     )
     return {"p": old_package, "r": old_recipe}
+
+
+def with_old_spellings(license: License) -> object:
+    """Return a view of a licence that also has each distro's spelling of it."""
+    return _WithOldNames(
+        lambda: license,
+        gentoo=lambda: ebuild.spell_license(license),
+        debian=lambda: deb.spell_license(license),
+        debian_texts=lambda: deb.common_license_files(license),
+    )
 
 
 class _WithOldNames:

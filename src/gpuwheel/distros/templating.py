@@ -14,6 +14,7 @@ at the top level of a template. All of these are public, so a rename must keep t
 
 import html
 import logging
+from collections.abc import Mapping
 
 from jinja2 import PackageLoader, StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
@@ -43,6 +44,40 @@ def render_recipe(recipe: DistroRecipe) -> RecipeFiles:
     return files
 
 
+def template_environment(package: str, directory: str = "templates") -> SandboxedEnvironment:
+    """Return the Jinja environment for a Python package's templates, with the shared filters."""
+    environment = SandboxedEnvironment(
+        loader=PackageLoader(package, directory),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        # Jinja's own mark for a comment would clash with bash's ${#array}.
+        comment_start_string="{##",
+    )
+    environment.filters.update(compatibility.FILTERS)
+    environment.filters.update(_COMMON_FILTERS)
+    return environment
+
+
+def fill_template(
+    environment: SandboxedEnvironment,
+    template: str,
+    project_blocks: Mapping[str, str],
+    variables: Mapping[str, object],
+) -> bytes:
+    """Render one template, through a child template that holds the project's blocks."""
+    file_name = f"{template}.jinja"
+    blocks = environment.get_template(file_name).blocks
+    child = f'{{% extends "{file_name}" %}}'
+    for name, text in project_blocks.items():
+        if name in blocks:
+            logger.debug("%s: the project replaces the block '%s'", file_name, name)
+            body = "".join(f"{line}\n" for line in text.strip("\n").splitlines())
+            child += f"{{% block {name} %}}{body}{{% endblock %}}"
+    return environment.from_string(child).render(variables).encode()
+
+
 class _RecipeTemplates:
     """The templates of one recipe. It notes which blocks they have, to catch a misspelt one."""
 
@@ -51,36 +86,18 @@ class _RecipeTemplates:
         self._project_blocks = recipe.table.blocks
         self._known_blocks: set[str] = set()
         self._variables = _common_variables(recipe)
-        self._environment = SandboxedEnvironment(
-            loader=PackageLoader(f"gpuwheel.distros.{recipe.distro.name}"),
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            keep_trailing_newline=True,
-            # Jinja's own mark for a comment would clash with bash's ${#array}.
-            comment_start_string="{##",
-        )
-        self._environment.filters.update(compatibility.FILTERS)
-        self._environment.filters.update(_COMMON_FILTERS)
+        self._environment = template_environment(f"gpuwheel.distros.{recipe.distro.name}")
         self._environment.filters.update(recipe.distro.filters)
 
     def fill(self, template: str, /, **variables: object) -> bytes:
-        """Render one template, through a child template that holds the project's blocks."""
-        file_name = f"{template}.jinja"
-        blocks = self._environment.get_template(file_name).blocks
-        self._known_blocks.update(blocks)
-
-        child = f'{{% extends "{file_name}" %}}'
-        for name, text in self._project_blocks.items():
-            if name in blocks:
-                logger.debug("%s: the project replaces the block '%s'", file_name, name)
-                body = "".join(f"{line}\n" for line in text.strip("\n").splitlines())
-                child += f"{{% block {name} %}}{body}{{% endblock %}}"
+        """Render one template with the project's blocks."""
+        self._known_blocks.update(self._environment.get_template(f"{template}.jinja").blocks)
         try:
-            rendered = self._environment.from_string(child).render(self._variables | variables)
+            return fill_template(
+                self._environment, template, self._project_blocks, self._variables | variables
+            )
         except TemplateError as error:
             raise InputError(f"{self._table_name}: {error}") from None
-        return rendered.encode()
 
     def refuse_unknown_blocks(self) -> None:
         """Raise if the project replaces a block that none of the filled templates has."""

@@ -1,0 +1,450 @@
+"""Work out how a rendered recipe and the files in its destination become one. Nothing is written.
+
+There are three sides to each file: the base, which gpuwheel rendered last; the packager's, which is
+in the destination; and the new rendering. A file that gpuwheel cannot show to be its own is the
+packager's. `update_rules` has what differs between the distros, and `writing` carries out the plan.
+"""
+
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+import pathspec
+
+from gpuwheel.core.errors import InputError, Location
+from gpuwheel.core.findings import Code, Finding, Severity
+from gpuwheel.distros.base import DistroRecipe, RecipeFiles
+from gpuwheel.distros.merging import merge_lists, merge_texts, resembles, split_lines
+from gpuwheel.distros.state import BaseFile, RecipeBase, base_path, read_base, read_other_bases
+from gpuwheel.distros.update_messages import REMEDY, show_conflicts, show_difference
+from gpuwheel.distros.update_rules import Lineage, update_rules
+from gpuwheel.distros.v0_1.recognizing import reconstruct_base
+from gpuwheel.smoke.carried import STANDALONE_RUNNER
+
+logger = logging.getLogger(__name__)
+
+OnConflict = Literal["stop", "keep", "replace"]
+"""What a conflict leads to: an error, the packager's side, or gpuwheel's side and a saved copy."""
+
+_RUNNER_PREFIX = STANDALONE_RUNNER.removesuffix(".py")
+
+
+@dataclass(kw_only=True)
+class UpdatePlan:
+    """All that a run would do to the destination, by the files' names there."""
+
+    files: RecipeFiles = field(default_factory=dict)
+    """The recipe's files as they should be, with the hand edits. Many may be so already."""
+    removed: list[str] = field(default_factory=list)
+    saved: RecipeFiles = field(default_factory=dict)
+    """The files of which a copy must be kept, since something in them is about to be replaced."""
+    uncommitted: list[str] = field(default_factory=list)
+    """The smoke runner's files that the destination's .gitignore names."""
+    misversioned: list[str] = field(default_factory=list)
+    """The files that an edit holds at another version than the project's."""
+    base: dict[str, BaseFile] = field(default_factory=dict)
+    """The next run's base."""
+    previous: RecipeBase
+    findings: list[Finding] = field(default_factory=list)
+    """An error among them means that the plan must not be carried out."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sides:
+    """The three sides of one file that exists in the destination."""
+
+    lineage: Lineage
+    base: BaseFile | None
+    edited: bytes
+    new: bytes
+
+
+def plan_update(recipe: DistroRecipe, files: RecipeFiles, on_conflict: OnConflict) -> UpdatePlan:
+    """Plan how the rendered `files` go into the recipe's destination."""
+    return _UpdatePlanner(recipe, files, on_conflict).plan()
+
+
+def read_if_present(path: Path) -> bytes | None:
+    """Read a file of the destination, or return None if nothing has its name."""
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        if not path.is_symlink():
+            return None
+        problem = "it is a symbolic link that leads nowhere"
+    except OSError as error:
+        problem = str(error.strerror)
+    message = f"the recipe needs this file, which cannot be read: {problem}"
+    raise InputError(message, tip="Move it away, or choose another --dest.", where=Location(path))
+
+
+class _UpdatePlanner:
+    def __init__(self, recipe: DistroRecipe, files: RecipeFiles, on_conflict: OnConflict) -> None:
+        self._recipe = recipe
+        self._rendered = files
+        self._on_conflict = on_conflict
+        self._rules = update_rules(recipe)
+        self._base_path = base_path(recipe.distro.name, recipe.destination, recipe.package.name)
+        self._stored = read_base(self._base_path)
+        self._is_stored = self._stored.version is not None
+        self._base = self._stored if self._is_stored else reconstruct_base(recipe)
+        self._other_bases = read_other_bases(self._base_path)
+        self._plan = UpdatePlan(previous=self._stored)
+        gitignore = split_lines(self._read(".gitignore") or b"")
+        self._ignored = pathspec.GitIgnoreSpec.from_lines(gitignore)
+        # After every file was deleted, the packager wants a fresh start.
+        self._is_fresh = not any(
+            self._rules.path(file.renamed_to or name).exists()
+            for name, file in self._base.files.items()
+        ) and not any(map(self._rules.is_main, self._rules.nearby_files()))
+
+    def plan(self) -> UpdatePlan:
+        # Whether a deleted patch comes back depends on the merged files that could name it.
+        for name in sorted(self._rendered, key=self._is_copy):
+            self._plan_rendered(name, self._rendered[name])
+        for name in sorted(
+            self._base.files.keys() - self._rendered.keys(), key=self._is_recorded_copy
+        ):
+            self._plan_obsolete(name, self._base.files[name])
+
+        previous = self._stored.version
+        version = self._recipe.package.version
+        if previous and version < previous:
+            message = (
+                f"The recipe goes back from {previous} to {version}. A package manager will not "
+                "take that for an update."
+            )
+            self._plan.findings.append(Finding("warning", "recipe-downgraded", message))
+        return self._plan
+
+    # Files that are rendered.
+
+    def _plan_rendered(self, name: str, new: bytes) -> None:
+        history = self._rules.add_to_history(name, new, self._read(name) or b"")
+        if history is not None:
+            self._plan.files[name] = history
+            return
+        if _is_runner(name) and self._ignored.match_file(name):
+            self._plan_uncommitted(name, new)
+            return
+
+        lineage = self._follow_rename(self._rules.lineage(name, self._base))
+        record = BaseFile.of(new, is_copy=self._is_copy(name))
+        if lineage.target != name and not self._rules.stays(name):
+            record = replace(record, renamed_to=lineage.target)
+        self._plan.base[name] = record
+
+        edited = self._read(lineage.source)
+        if edited is None:
+            self._plan_absent(name, new)
+            return
+        sides = self._gather_sides(lineage, edited, new)
+        if self._rules.is_descriptive(name) and not self._is_known(sides):
+            del self._plan.base[name]
+            self._plan.files[name] = edited
+            message = (
+                "gpuwheel has no record of writing this file, so it stays as it is. See that it "
+                "fits the recipe, or delete it to get gpuwheel's."
+            )
+            self._report("warning", "recipe-kept", message, name)
+            return
+        merged = self._merge_copy(sides) if self._is_copy(name) else self._merge_text(sides)
+        self._accept(sides, merged)
+
+    def _gather_sides(self, lineage: Lineage, edited: bytes, new: bytes) -> _Sides:
+        """Find a file's base, and give all sides the same dates: its own, or a new file's."""
+        if lineage.source == lineage.target:
+            new = self._rules.with_dates_of(new, edited)
+        else:
+            edited = self._rules.with_dates_of(edited, new)
+        base = self._base.files.get(lineage.base)
+        if base and base.content is not None:
+            is_certain = lineage.is_certain and self._is_stored
+            is_ancestor = is_certain or _descends_from(edited, base)
+            base = (
+                BaseFile.of(self._rules.with_dates_of(base.content, new)) if is_ancestor else None
+            )
+        return _Sides(lineage=lineage, base=base, edited=edited, new=new)
+
+    def _plan_uncommitted(self, name: str, new: bytes) -> None:
+        """Renew a file that git ignores. A base, which is committed, cannot know its state."""
+        self._plan.files[name] = new
+        self._plan.uncommitted.append(name)
+        existing = self._read(name)
+        if existing not in (None, new):
+            self._plan.saved[name] = existing or b""
+
+    def _plan_absent(self, name: str, new: bytes) -> None:
+        """Write a file that is not there, unless the packager has deleted it for good."""
+        was_deleted = self._is_stored and name in self._base.files and not self._is_fresh
+        is_named = self._is_copy(name) and self._is_named(name, self._plan.files)
+        is_needed = is_named or self._rules.is_essential(name)
+        # --force brings back no patch, since it leaves the line that names one deleted.
+        is_forced = self._on_conflict == "replace" and not self._is_copy(name)
+        if was_deleted and not is_needed and not is_forced:
+            self._report("note", "recipe-kept", "This file was deleted, and stays so.", name)
+        else:
+            self._plan.files[name] = new
+
+    def _follow_rename(self, lineage: Lineage) -> Lineage:
+        """Look for a missing file under the name that the packager has given it."""
+        base = self._base.files.get(lineage.base)
+        if base is None or self._rules.path(lineage.source).exists():
+            return lineage
+        if base.renamed_to and self._rules.path(base.renamed_to).exists():
+            return replace(lineage, target=base.renamed_to, source=base.renamed_to)
+
+        taken = {*self._rendered, *self._base.files, *self._plan.files}
+        missing = PurePosixPath(lineage.source)
+        for name in self._rules.files_under(str(missing.parent), f"*{missing.suffix}"):
+            if name in taken or self._other_owner(name) or self._rules.stays(name):
+                continue
+            if self._is_renamed(self._read(name) or b"", base):
+                logger.debug("%s was renamed to %s", missing, name)
+                return replace(lineage, target=name, source=name)
+        return lineage
+
+    def _is_renamed(self, content: bytes, base: BaseFile) -> bool:
+        """Tell a renamed file from another package's, which came from the same template."""
+        if base.content is None or not _descends_from(content, base):
+            return base.matches(content)
+        package = self._recipe.package.name
+        word = re.compile(rf"(?<![\w.]){re.escape(package)}(?![\w.]|-(?!test\b|%))")
+        lines = split_lines(content)
+        naming_the_package = [line for line in split_lines(base.content) if word.search(line)]
+        kept = [line for line in naming_the_package if line in lines]
+        return 2 * len(kept) >= len(naming_the_package)
+
+    def _is_known(self, sides: _Sides) -> bool:
+        """Say whether the packager's side is gpuwheel's work, or an edit of a stored base."""
+        if split_lines(sides.edited) == split_lines(sides.new):
+            return True
+        return sides.base is not None and (self._is_stored or sides.base.matches(sides.edited))
+
+    def _merge_copy(self, sides: _Sides) -> bytes:
+        """Choose one side of a patch or a file of the runner. A mixture of two would not apply."""
+        name = sides.lineage.source
+        base = sides.base
+        if sides.edited == sides.new:
+            return sides.new
+        if base and self._is_stored and base.sha256 == BaseFile.of(sides.new).sha256:
+            return sides.edited
+        if _is_runner(name):
+            # Every package of a destination shares the runner, and whichever comes first renews it.
+            records = [base, *(other.files.get(name) for other in self._other_bases.values())]
+            if any(record and record.matches(sides.edited) for record in records):
+                return sides.new
+        elif owner := self._other_owner(name):
+            return self._choose_whole(sides, f"The recipe of {owner} has a file of this name too.")
+        elif base and base.matches(sides.edited):
+            self._warn_of_other_users(name)
+            return sides.new
+        if split_lines(sides.edited) == split_lines(sides.new):
+            return sides.edited
+        if base and self._is_stored:
+            return self._choose_whole(sides, "This file was edited, and its original has changed.")
+        return self._choose_whole(sides, self._no_record())
+
+    def _merge_text(self, sides: _Sides) -> bytes:
+        lineage = sides.lineage
+        base = sides.base.content if sides.base else None
+        if split_lines(sides.edited) == split_lines(sides.new):
+            return sides.edited
+        if self._rules.is_list(lineage.target) and self._is_stored:
+            return merge_lists(base=base or b"", edited=sides.edited, new=sides.new)
+        if base is not None and self._is_known(sides):
+            return self._merge_lines(sides, base)
+
+        if base is not None and self._on_conflict == "keep":
+            # What 0.1.0 would have written is only a guess at the base, so keep a way back.
+            self._save(sides)
+            return self._merge_lines(sides, base)
+        if base is not None:
+            cause = "gpuwheel 0.1.0 wrote this file, but it or the matrix has changed since."
+            difference = show_difference(sides.edited, base, "gpuwheel 0.1.0's")
+            return self._choose_whole(sides, cause, difference)
+        is_unrelated = not resembles(split_lines(sides.edited), split_lines(sides.new))
+        if lineage.source != lineage.target and is_unrelated:
+            message = (
+                f"gpuwheel has no record of writing this file, so {lineage.target} takes nothing "
+                "over from it."
+            )
+            self._report("warning", "recipe-kept", message, lineage.source)
+            return sides.new
+        return self._choose_whole(sides, self._no_record())
+
+    def _merge_lines(self, sides: _Sides, base: bytes) -> bytes:
+        merged = merge_texts(base=base, edited=sides.edited, new=sides.new)
+        if merged.conflicts:
+            cause = "Your edits and the new recipe change the same lines."
+            self._report_conflict(
+                sides, cause, show_conflicts(merged.conflicts), merged.conflicts[0].line
+            )
+        return merged.preferring_new if self._on_conflict == "replace" else merged.preferring_edited
+
+    def _choose_whole(self, sides: _Sides, cause: str, difference: str = "") -> bytes:
+        """Settle a conflict that is about a whole file."""
+        difference = difference or show_difference(sides.edited, sides.new, "gpuwheel's")
+        self._report_conflict(sides, cause, difference)
+        return sides.new if self._on_conflict == "replace" else sides.edited
+
+    def _accept(self, sides: _Sides, merged: bytes) -> None:
+        """Put a merged file into the plan."""
+        source = sides.lineage.source
+        target = sides.lineage.target
+        merged = self._rules.after_merge(
+            target, before=sides.edited, merged=merged, rendered=sides.new
+        )
+        self._plan.files[target] = merged
+
+        stated = self._rules.stated_version(target, merged)
+        is_literal = stated is not None and "%" not in stated
+        if is_literal and stated != self._rules.stated_version(target, sides.new):
+            self._plan.misversioned.append(target)
+        if source != target and not self._rules.stays(source):
+            self._plan.removed.append(source)
+        elif PurePosixPath(source).parent != PurePosixPath(target).parent:
+            message = (
+                f"The package is now written as {target}. Move any files of your own there, and "
+                "delete this directory."
+            )
+            self._report("warning", "recipe-kept", message, str(PurePosixPath(source).parent))
+
+    # Files that are no longer rendered.
+
+    def _plan_obsolete(self, name: str, base: BaseFile) -> None:
+        """Remove a file that the recipe no longer has, if it is unedited and nothing needs it."""
+        path = base.renamed_to or name
+        if path in self._plan.files or path in self._plan.removed or self._other_owner(path):
+            return
+        content = self._read(path) if self._rules.path(path).is_file() else None
+        is_unedited = content is not None and base.matches(content)
+        if self._rules.stays(name):
+            revisions = f"{PurePosixPath(name).stem}*{PurePosixPath(name).suffix}"
+            exists = self._rules.files_under(str(PurePosixPath(name).parent), revisions)
+            if exists and (self._is_stored or is_unedited):
+                self._plan.base[name] = base
+        elif content is None:
+            return
+        elif base.content is None and self._is_named(name, self._all_main_files()):
+            logger.debug("%s stays, since a recipe still names it", path)
+            self._plan.base[name] = base
+        elif is_unedited and not base.renamed_to and not self._rules.path(path).is_symlink():
+            self._plan.removed.append(path)
+        elif self._rules.is_list(name) and self._is_stored:
+            self._plan.files[path] = merge_lists(base=base.content or b"", edited=content, new=b"")
+        else:
+            message = (
+                "The recipe no longer has this file, which stays because it was edited. Move what "
+                "you need of it elsewhere, and delete it."
+            )
+            self._report("warning", "recipe-kept", message, path)
+
+    def _all_main_files(self) -> RecipeFiles:
+        """Return the files that name others as they will be, with other versions' and packages'."""
+        names = filter(self._rules.is_main, self._rules.nearby_files())
+        existing = {
+            name: self._read(name) or b"" for name in names if name not in self._plan.removed
+        }
+        return existing | self._plan.files
+
+    def _is_named(self, name: str, files: RecipeFiles) -> bool:
+        return bool(self._files_naming(name, files))
+
+    def _files_naming(self, name: str, files: RecipeFiles) -> list[str]:
+        """List the main files among these that name a patch or the runner, outside comments."""
+        word = PurePosixPath(name).name
+        if _is_runner(name) and (name in self._rendered or not self._recipe.smoke_runner):
+            word = STANDALONE_RUNNER  # It imports the other files.
+        # A recipe may spell the package's name and version at the start by a macro.
+        word = re.sub(rf"^{re.escape(self._recipe.package.name)}(-[0-9][^-]*)?(?=-)", "", word)
+        start = "" if word.startswith("-") else r"(?<![\w.-])"
+        pattern = re.compile(rf"{start}{re.escape(word)}(?![\w.-])")
+        return [
+            main
+            for main, content in files.items()
+            if self._rules.is_main(main) and any(map(pattern.search, _without_comments(content)))
+        ]
+
+    def _warn_of_other_users(self, name: str) -> None:
+        users = self._files_naming(name, self._all_main_files())
+        for user in (user for user in users if user not in self._plan.files):
+            message = (
+                f"This file uses {name}, which has changed. If it needs the earlier patch, give "
+                "the new one another name."
+            )
+            self._plan.saved[name] = self._read(name) or b""
+            self._report("warning", "recipe-kept", message, user)
+
+    # Reporting.
+
+    def _report_conflict(
+        self, sides: _Sides, cause: str, shown: str, line: int | None = None
+    ) -> None:
+        name = sides.lineage.source
+        match self._on_conflict:
+            case "stop":
+                self._report("error", "recipe-conflict", f"{cause}{shown}{REMEDY}", name, line)
+            case "keep":
+                self._report("warning", "recipe-kept", f"{cause}{shown}Yours was kept.", name, line)
+            case "replace":
+                message = f"{cause}{shown}gpuwheel's was written."
+                self._report("warning", "recipe-replaced", message, name, line)
+                self._save(sides)
+
+    def _save(self, sides: _Sides) -> None:
+        """Keep a copy of the packager's side, unless that file itself stays."""
+        lineage = sides.lineage
+        if lineage.source == lineage.target or not self._rules.stays(lineage.source):
+            self._plan.saved[lineage.source] = sides.edited
+
+    def _no_record(self) -> str:
+        if self._stored.is_damaged:
+            return (
+                f"gpuwheel cannot tell your edits from its own text: {self._base_path} is damaged."
+            )
+        return "gpuwheel has no record of writing this file, and would write another text."
+
+    def _report(
+        self, severity: Severity, code: Code, message: str, name: str, line: int | None = None
+    ) -> None:
+        where = Location(self._rules.path(name), line)
+        finding = Finding(severity, code, message, where=where, waivable=severity != "error")
+        self._plan.findings.append(finding)
+
+    # Facts about files.
+
+    def _read(self, name: str) -> bytes | None:
+        return read_if_present(self._rules.path(name))
+
+    def _is_copy(self, name: str) -> bool:
+        """Say whether a rendered file is a patch or a file of the smoke runner."""
+        patches = [patch.name for patch in self._recipe.patches]
+        return _is_runner(name) or name.endswith((".patch", ".diff", *patches))
+
+    def _is_recorded_copy(self, name: str) -> bool:
+        return self._base.files[name].content is None
+
+    def _other_owner(self, name: str) -> str | None:
+        """Name another package of the destination whose recipe has this file."""
+        for package, base in self._other_bases.items():
+            if any(name == (file.renamed_to or each) for each, file in base.files.items()):
+                return package
+        return None
+
+
+def _is_runner(name: str) -> bool:
+    return PurePosixPath(name).name.startswith(_RUNNER_PREFIX)
+
+
+def _descends_from(content: bytes, base: BaseFile) -> bool:
+    if base.content is None:
+        return True
+    return resembles(split_lines(content), split_lines(base.content))
+
+
+def _without_comments(content: bytes) -> Iterable[str]:
+    return (line for line in split_lines(content) if not line.lstrip().startswith("#"))

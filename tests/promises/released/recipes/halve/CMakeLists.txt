@@ -1,0 +1,2 @@
+cmake_minimum_required(VERSION 3.21)
+project(halve C)

@@ -1,0 +1,1 @@
+"""Halve numbers."""
