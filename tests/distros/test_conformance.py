@@ -81,7 +81,9 @@ def test_recipe_is_written_whole_and_then_checks_as_current(gpuwheel, distro, ma
     assert result.status == 0, result.text
     on_disk = {path for path in Path("recipes").rglob("*") if path.is_file()}
     listed = {Path(name) for name in result.json["files"]}
-    assert on_disk == listed | {Path("recipes", distro.name, ".gitignore")}
+    unlisted = {path.name for path in on_disk - listed}
+    assert listed <= on_disk
+    assert unlisted == {".gitignore", f"base-{distro.name}.json"}
     assert written_file("fix.patch").read_text() == "a patch\n"
     assert gpuwheel("recipe", distro.name, "--check").status == 0
 

@@ -8,11 +8,12 @@ from gpuwheel.cli import options
 from gpuwheel.cli.output import Output, shown
 from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError
+from gpuwheel.core.findings import has_errors
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
 from gpuwheel.distros.recipes import find_distro_files, prepare_recipe, recipe_cells
 from gpuwheel.distros.source_findings import source_findings
 from gpuwheel.distros.templating import render_recipe
-from gpuwheel.distros.writing import check_recipe, write_recipe
+from gpuwheel.distros.writing import check_recipe, files_to_build, write_recipe
 from gpuwheel.matrix.load import Matrix, load_matrix
 from gpuwheel.runners.engines import ENGINE_NAMES
 
@@ -44,6 +45,21 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="also build the packages in a container, then audit and smoke-test them",
     )
+    conflicts = parser.add_mutually_exclusive_group()
+    conflicts.add_argument(
+        "--keep-edits",
+        dest="on_conflict",
+        action="store_const",
+        const="keep",
+        help="where a hand edit conflicts with the new recipe, keep the edit",
+    )
+    conflicts.add_argument(
+        "--force",
+        dest="on_conflict",
+        action="store_const",
+        const="replace",
+        help="where a hand edit conflicts with the new recipe, replace it and save a copy",
+    )
     parser.add_argument(
         "--engine",
         choices=["auto", *ENGINE_NAMES],
@@ -63,6 +79,8 @@ def run(args: Namespace, output: Output) -> int:
     if args.only and not args.build:
         tip = "To choose the cells that a recipe offers, set `cells` under [recipe]."
         raise InputError("--only works only with --build", tip=tip)
+    if args.check and args.on_conflict:
+        raise InputError("--check writes nothing, so it takes neither --keep-edits nor --force")
     matrix = load_matrix(args.matrix)
     distro = distros.get(args.kind)
     destination = args.dest or Path("recipes", distro.name)
@@ -77,17 +95,15 @@ def run(args: Namespace, output: Output) -> int:
     ) as recipe:
         files = render_recipe(recipe)
         if args.check:
-            paths = [destination / name for name in files]
-            findings = check_recipe(recipe, files)
+            written = check_recipe(recipe, files)
         else:
-            paths = write_recipe(recipe, files)
-            findings = []
-        findings += source_findings(recipe.package)
-        findings += distro.findings(recipe)
+            written = write_recipe(recipe, files, on_conflict=args.on_conflict or "stop")
+        paths = written.paths
+        findings = [*written.findings, *source_findings(recipe.package), *distro.findings(recipe)]
         for path in paths:
             output.say(shown(path))
-        if args.build:
-            return _build(args, output, matrix, recipe, files, paths)
+        if args.build and not has_errors(written.findings):
+            return _build(args, output, matrix, recipe, files_to_build(recipe, written), paths)
     return output.finish(matrix.waive(findings), files=[str(path) for path in paths])
 
 
