@@ -9,11 +9,16 @@ from gpuwheel.cli.output import Output, shown
 from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.findings import has_errors
-from gpuwheel.distros.base import DistroRecipe, RecipeFiles
-from gpuwheel.distros.recipes import find_distro_files, prepare_recipe, recipe_cells
-from gpuwheel.distros.source_findings import source_findings
+from gpuwheel.distros.base import DistroRecipe
+from gpuwheel.distros.recipes import (
+    describe_limits,
+    find_distro_files,
+    prepare_recipe,
+    recipe_cells,
+    update_recipe,
+)
 from gpuwheel.distros.templating import render_recipe
-from gpuwheel.distros.writing import check_recipe, files_to_build, write_recipe
+from gpuwheel.distros.writing import WrittenRecipe, check_recipe
 from gpuwheel.matrix.load import Matrix, load_matrix
 from gpuwheel.runners.engines import ENGINE_NAMES
 
@@ -93,29 +98,22 @@ def run(args: Namespace, output: Output) -> int:
         wheelhouse=args.out,
         distro_files=find_distro_files(matrix, distro, args.distro_files),
     ) as recipe:
-        files = render_recipe(recipe)
         if args.check:
-            written = check_recipe(recipe, files)
+            written = check_recipe(recipe, render_recipe(recipe))
         else:
-            written = write_recipe(recipe, files, on_conflict=args.on_conflict or "stop")
-        paths = written.paths
-        findings = [*written.findings, *source_findings(recipe.package), *distro.findings(recipe)]
-        for path in paths:
-            output.say(shown(path))
+            written = update_recipe(recipe, args.on_conflict or "stop")
         if args.build and not has_errors(written.findings):
-            return _build(args, output, matrix, recipe, files_to_build(recipe, written), paths)
-    return output.finish(matrix.waive(findings), files=[str(path) for path in paths])
+            return _build(args, output, matrix, recipe, written)
+        findings = [*written.findings, *describe_limits(recipe)]
+    for path in written.paths:
+        output.say(shown(path))
+    return output.finish(matrix.waive(findings), files=[str(path) for path in written.paths])
 
 
 def _build(
-    args: Namespace,
-    output: Output,
-    matrix: Matrix,
-    recipe: DistroRecipe,
-    files: RecipeFiles,
-    paths: list[Path],
+    args: Namespace, output: Output, matrix: Matrix, recipe: DistroRecipe, written: WrittenRecipe
 ) -> int:
-    """Build the recipe that was written to `paths`. The gate's verdict leaves the status alone."""
+    """Build the recipe that has been written. The gate's verdict leaves the status alone."""
     # These import most of gpuwheel, which merely writing a recipe does not need.
     from gpuwheel.cli import build, gate
     from gpuwheel.cli.progress import showing_progress
@@ -127,7 +125,8 @@ def _build(
         job = PackagingJob(
             matrix=matrix,
             recipe=recipe,
-            files=files,
+            written=written,
+            on_conflict=args.on_conflict or "stop",
             wheelhouse=Wheelhouse(args.out / args.kind),
             progress=progress,
         )
@@ -135,6 +134,9 @@ def _build(
 
     verdict = result.verdict
     findings = matrix.waive(result.findings)
+    paths = result.paths
+    for path in paths:
+        output.say(shown(path))
     output.say()
     build.show_results(output, result.cells)
     # The results above have shown why each failed build failed.

@@ -1,6 +1,6 @@
-"""The first step of `gpuwheel recipe`: gather all that a recipe is rendered from.
+"""The steps of `gpuwheel recipe`: gather all that a recipe is rendered from, and write it.
 
-`templating` then renders it, and `writing` deals with the recipe's directory.
+`templating` renders it, and `writing` deals with the recipe's directory.
 """
 
 import contextlib
@@ -13,12 +13,20 @@ from pathlib import Path
 from gpuwheel.core import registry
 from gpuwheel.core.cache import cache_dir, scratch_directory
 from gpuwheel.core.errors import InputError, Location
+from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
 from gpuwheel.distros import source
 from gpuwheel.distros.base import Distro, DistroRecipe
 from gpuwheel.distros.package import Package
 from gpuwheel.distros.source import SourceArchive
+from gpuwheel.distros.source_findings import source_findings
+from gpuwheel.distros.state import state_directory
 from gpuwheel.distros.switches import default_cells
+from gpuwheel.distros.templating import render_recipe
+from gpuwheel.distros.trees.gathering import tree_files, with_known_trees
+from gpuwheel.distros.trees.reporting import tree_findings
+from gpuwheel.distros.updating import OnConflict
+from gpuwheel.distros.writing import WrittenRecipe, write_recipe
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.project.snapshot import take_snapshot
@@ -79,7 +87,7 @@ def prepare_recipe(
         package.refuse_missing_facts(needs_maintainer=distro.needs_maintainer)
         if archive.suffix in distro.unreadable_suffixes:
             archive = source.repacked(archive, scratch)
-        yield DistroRecipe(
+        recipe = DistroRecipe(
             distro=distro,
             package=package,
             archive=archive,
@@ -88,6 +96,20 @@ def prepare_recipe(
             destination=destination,
             distro_files=distro_files,
         )
+        state = state_directory(distro.name, destination, package.name)
+        yield with_known_trees(recipe, matrix, wheelhouse=wheelhouse, state=state)
+
+
+def update_recipe(recipe: DistroRecipe, on_conflict: OnConflict) -> WrittenRecipe:
+    """Render a recipe, and merge it into its directory together with its install trees."""
+    files = render_recipe(recipe)
+    return write_recipe(recipe, files, on_conflict=on_conflict, state=tree_files(recipe))
+
+
+def describe_limits(recipe: DistroRecipe) -> list[Finding]:
+    """Report what a recipe had to guess or could not know, and what its distro lacks."""
+    package = recipe.package
+    return [*source_findings(package), *tree_findings(package), *recipe.distro.findings(recipe)]
 
 
 def find_distro_files(matrix: Matrix, distro: Distro, given: Path | None) -> Path | None:
