@@ -21,6 +21,8 @@ _HOLDS_OTHERS_CODE = re.compile(
 )
 # Such a directory says nothing by its name, so the library is what lies in it.
 _GENERIC_DIRECTORY = re.compile(r"(?i)include|src|lib|libs")
+# These are parts of the project, even with a licence file of their own.
+_OWN_PART = re.compile(r"(?i)(^|/)(bindings/[^/]+|docs?|python|java|go|rust|c?src|lib|include)$")
 _PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
 _VERSION_IN_BANNER = re.compile(
     r"(?i)(?: - v|(?<!license, )(?<!license )\bversion |\bcatch v)([0-9]+(?:\.[0-9]+)+)"
@@ -113,8 +115,8 @@ def _licensed_directories(tree: ProjectCopy) -> Iterator[str]:
     for path in licenses:
         directory = path.parent
         text = tree.text_of(str(path))
-        holders = {each.holder for each in copyrights_in([text])}
-        is_own = text in own_texts or (holders and holders <= own_holders)
+        is_own_holder = any(each.holder in own_holders for each in copyrights_in([text])[:1])
+        is_own = text in own_texts or is_own_holder or _OWN_PART.search(str(directory))
         is_container = _HOLDS_OTHERS_CODE.fullmatch(directory.name)
         # A file such as LICENSE.zlib is about a part of its directory.
         is_of_whole = re.fullmatch(r"(?i)(licen[cs]e|copying)(\.(txt|md|rst))?", path.name)
@@ -179,12 +181,14 @@ def _version_of(tree: ProjectCopy, path: str, macro: str, code: Sequence[str]) -
         banner = _VERSION_IN_BANNER.search(tree.start_of(path, 400))
         return banner[1] if banner else ""
     declared = read_cmake_project(tree.directory / path).get("version", "")
-    return declared if re.fullmatch(r"[0-9]+(\.[0-9]+)+", declared) else ""
+    return declared if re.fullmatch(r"(?![0.]+$)[0-9]+(\.[0-9]+)+", declared) else ""
 
 
 def _version_by_macros(text: str, stem: str) -> str:
     def value(*names: str) -> str:
-        pattern = rf'(?:#\s*define\s+|set\s*\(\s*){stem}_(?:{"|".join(names)})\s+"?([0-9][0-9.]*)\b'
+        pattern = (
+            rf'(?:#\s*define\s+|set\s*\(\s*){stem}_(?:{"|".join(names)})\s+"?([0-9]+(?:\.[0-9]+)*)'
+        )
         match = re.search(pattern, text)
         return match[1] if match else ""
 

@@ -13,7 +13,7 @@ _NOTICE = re.compile(
     rf"\s*{_SIGN}?[\s,]*(?P<years>{_YEARS})?[\s,.:]*{_SIGN}?\s*(?:by )?(?P<holder>.*)$"
 )
 _AFTER_HOLDER = re.compile(
-    r"(?i)\s*(all rights? reserved|\*/|-->|licensed under|released under|distributed under|see "
+    r"(?i)\s*(all rights?( reserved|$)|\*/|-->|licensed under|released under|distributed under|see "
     r"|mit licen|spdx-|this (file|source)|use of this|permission is).*"
 )
 # These belong to the text of a licence, or are blanks that nobody filled in.

@@ -28,7 +28,7 @@ from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import Recipe
 from gpuwheel.project.about import ProjectInfo, read_project_info
 from gpuwheel.project.metadata import read_metadata
-from gpuwheel.project.readme import first_sentence, readme_files
+from gpuwheel.project.readme import readme_files, summary_of
 
 _PACKAGE_NAME = re.compile(r"[a-z0-9][a-z0-9-]+")
 _PLAIN_PATH = re.compile(r"\.?\w[\w./+-]*", re.ASCII)
@@ -105,10 +105,15 @@ class PackageIdentity:
         """The project's name as it spells it, such as whisper.cpp."""
         if self.release is None or (self.info.is_python and self.info.name):
             return self.info.name or self.table.name
-        # CMake's project() often has the name of a library, or a word such as "main".
         named = name_of_release(self.release, self.info).project
-        if not self.info.name or (named and _is_name_of_repository(named, self)):
-            return named or self.table.name
+        if not named or not self.info.name:
+            return named or self.info.name or self.table.name
+        # CMake's project() often has the name of a library, or a word such as "main". On the other
+        # hand, an archive's name may go on with a part of the tag, as hipBLAS-rocm-6.0 does.
+        is_release_name = self.release.top != named
+        is_unrelated = not canonicalize_name(named).startswith(canonicalize_name(self.info.name))
+        if (is_release_name and is_unrelated) or _is_name_of_repository(named, self):
+            return named
         return self.info.name
 
     @functools.cached_property
@@ -158,7 +163,7 @@ class PackageIdentity:
     @property
     def summary(self) -> str:
         """One line about the project, with no full stop."""
-        summary = self.table.summary or self.info.summary or self._summary_from_readme()
+        summary = self.table.summary or self.info.summary or summary_of(self.info.description)
         return one_line(_required("summary", summary)).removesuffix(".")
 
     @property
@@ -208,7 +213,21 @@ class PackageIdentity:
         if self.table.license:
             return self.license
         built = [each.license for each in self.bundled if each.license and not each.is_auxiliary]
-        return License.all_of([self.license, *built])
+        stated = [License(name) for name in self.other_licenses_to_build]
+        return License.all_of([self.license, *built, *stated])
+
+    @property
+    def other_licenses_to_build(self) -> dict[str, list[str]]:
+        """The part of `other_licenses` that may reach the packages."""
+
+        def may_be_built(name: str) -> bool:
+            is_tool = name.endswith(".py") and not self.info.is_python
+            return not is_tool and not self.sources.is_auxiliary(name)
+
+        built = {
+            spdx: list(filter(may_be_built, names)) for spdx, names in self.other_licenses.items()
+        }
+        return {spdx: names for spdx, names in built.items() if names}
 
     @property
     def license_files(self) -> list[str]:
@@ -228,10 +247,12 @@ class PackageIdentity:
 
     @functools.cached_property
     def copyrights(self) -> list[Copyright]:
-        """The holders that the licence files and the project's own sources name."""
+        """The holders that the licence files and the sources under that licence name."""
         names = [name for name in self.info.license_files if not self._is_bundled(name)]
         texts = [self.sources.text_of(name) for name in names]
-        return copyrights_in([*texts, *self._own_headers.values()])
+        foreign = {name for names in self.other_licenses.values() for name in names}
+        texts += [header for name, header in self._own_headers.items() if name not in foreign]
+        return copyrights_in(texts)
 
     @functools.cached_property
     def other_licenses(self) -> dict[str, list[str]]:
@@ -336,17 +357,6 @@ class PackageIdentity:
         if prefix == "v" and not (stated and stated.prefix):
             prefix = ""  # Whoever writes the URL adds the v where it is needed.
         return upstream.with_tag_prefix(self.table.source, prefix)
-
-    def _summary_from_readme(self) -> str:
-        """Return the README's first sentence, without an opening such as "mylib is a"."""
-        sentence = one_line(first_sentence(self.info.description))
-        opening = re.match(
-            r"(?:\S+ ){1,4}?(?:is|provides|contains|implements) (?:an?|the) ", sentence
-        )
-        if not opening:
-            return sentence
-        rest = sentence[opening.end() :]
-        return rest[0].upper() + rest[1:] if rest.split()[0].islower() else rest
 
     def _is_bundled(self, path: str) -> bool:
         return any(each.holds(path) for each in self.bundled)

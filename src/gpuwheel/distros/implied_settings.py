@@ -27,7 +27,9 @@ class ImpliedSettings:
     cmake: dict[str, str]
 
 
-def implied_settings(cell: Cell, directory: Path | None, *, uses_pytorch: bool) -> ImpliedSettings:
+def implied_settings(
+    cell: Cell, directory: Path | None, *, uses_pytorch: bool, uses_cmake: bool
+) -> ImpliedSettings:
     """Return the variables that tell the project in `directory` its targets and its back end."""
     backend = backends.get(cell.backend)
     env = backend.build.target_environment(_template)
@@ -44,8 +46,7 @@ def implied_settings(cell: Cell, directory: Path | None, *, uses_pytorch: bool) 
     scripts = [_read(path) for pattern in _BUILD_FILES for path in sorted(directory.glob(pattern))]
     text = "\n".join([*scripts, *cell.settings.before_build])
     env |= {name: template for name, template in _OWN_VARIABLES.items() if name in text}
-    cmake_lists = sorted(directory.rglob("CMakeLists.txt"))
-    if not cmake_lists:
+    if not uses_cmake or not any(directory.rglob("CMakeLists.txt")):
         return ImpliedSettings(env, {})
     if _ASKS_FOR_OLD_CMAKE.search(_read(directory / "CMakeLists.txt")):
         env["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"

@@ -14,6 +14,7 @@ _NOTICES = {
     r" and this permission notice.{0,40} shall be included in all copies or substantial portions"
     r" of the software the software is provided",
     "MIT-0": _MIT_GRANT + r".{200,420}furnished to do so the software is provided",
+    "NCSA": _MIT_GRANT + r".{0,80}deal with the software without restriction.{500,1100}endorse or",
     "Apache-2.0": r"apache license version 2 0 january 2004"
     r"|under the (terms of the )?apache license (version |v)?2 0",
     "ISC": r"distribute this software for any purpose with or without fee is hereby granted provid",
@@ -43,10 +44,11 @@ _GNU_FAMILIES = {None: "GPL", "lesser ": "LGPL", "library ": "LGPL", "affero ": 
 _LLVM_EXCEPTION = re.compile(r"(with|\b) llvm exceptions?\b")
 # A licence with such words in it is not the free one that it resembles. The GPL has some itself.
 _RESTRICTION = re.compile(
-    r"commons clause|non ?commercial (use|purposes?) only|(only|solely) for non ?commercial"
+    r"commons clause|non ?commercial (use|purposes?) only|"
+    r"(only|solely) for non ?commercial(?! distribution)"
     r"|not (be used )?for (any )?commercial|commercial use is (not|prohibited)|good not evil"
-    r"|(research|academic|evaluation) (use|purposes?) only|additional (restrictions?|conditions) "
-    r"(apply|for)|modified version of the apache"
+    r"|(research|academic|evaluation) (use|purposes?) only|modified version of the apache"
+    r"|(with|to) the following additional (conditions|restrictions|terms)"
 )
 
 

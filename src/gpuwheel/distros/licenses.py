@@ -30,7 +30,6 @@ _SPDX_FOR_OLDER_NAMES = {
     "cc010universalpublicdomaindedication": "CC0-1.0",
     "eclipsepublic10": "EPL-1.0",
     "eclipsepublic20": "EPL-2.0",
-    "europeanunionpubliclicence12": "EUPL-1.2",
     "europeanunionpublic12": "EUPL-1.2",
     "expat": "MIT",
     "isc": "ISC",
@@ -140,6 +139,10 @@ def _spdx_for_older_name(text: str) -> str | None:
     if text == "Apache Software License":
         return "Apache-2.0"  # The classifier. No project of today is under an earlier version.
     key = _SAYS_NOTHING.sub("", text.lower().replace("+", " or later"))
+    creative_commons = re.fullmatch(r"cc(by)(nc)?(sa|nd)?([34])0", key)
+    if creative_commons:
+        *terms, major = filter(None, creative_commons.groups())
+        return f"CC-{'-'.join(terms).upper()}-{major}.0"
     gnu = _OLDER_GNU_NAME.fullmatch(key)
     if not gnu:
         return _SPDX_FOR_OLDER_NAMES.get(key)

@@ -12,7 +12,7 @@ _CODE_SUFFIXES = (
 )
 _EXAMPLES = re.compile(r"(?i)(example|sample|demo)s?")
 _AUXILIARY = re.compile(
-    rf"(?i){_EXAMPLES.pattern[4:]}|(unit_?|g|google)?test(s|ing)?|(doc|tutorial)s?|bench\w*|\..+"
+    r"(?i)(example|sample|demo|doc|tutorial|script)s?|(unit_?|g|google)?test(s|ing)?|bench\w*|\..+"
 )
 _HEADER_LENGTH = 4_000
 
@@ -49,7 +49,7 @@ class ProjectCopy:
         return self.start_of(name, -1)
 
     def is_auxiliary(self, name: str) -> bool:
-        """Say whether a file is of the tests, the manual, or examples that are not installed."""
+        """Say whether a file is of the tests, manual or scripts, or of uninstalled examples."""
         directories = PurePosixPath(name).parts[:-1]
         if directories and directories[0] in self._installed_examples:
             directories = directories[1:]

@@ -62,7 +62,7 @@ def choose_version(stated: str, info: ProjectInfo, release: SourceArchive | None
 
     doubts = []
     for source, other in (("its name", named.version), (info.version_source, declared)):
-        if other and not other.is_same_release(chosen):
+        if other and not _same_base(other, chosen):
             doubts.append(f"The archive is packaged as {chosen}, though {source} says {other}.")
     return ChosenVersion(chosen, doubts=doubts)
 

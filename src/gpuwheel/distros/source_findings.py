@@ -9,6 +9,8 @@ from gpuwheel.distros.bundled import missing_submodules
 from gpuwheel.distros.identity import PackageIdentity
 from gpuwheel.distros.release_version import is_of_branch
 
+_LONGEST_SUMMARY = 79
+
 
 def source_findings(package: PackageIdentity) -> list[Finding]:
     """Return what a packager should check before they submit the recipe."""
@@ -24,6 +26,8 @@ def source_findings(package: PackageIdentity) -> list[Finding]:
 def _about_origin(package: PackageIdentity) -> Iterator[Finding]:
     if not package.table.summary and not package.info.summary:
         yield _note("The summary is taken from the README. To change it, set `summary`.")
+    if not package.table.summary and len(package.summary) > _LONGEST_SUMMARY:
+        yield _note("The summary is too long for a distro, and is cut. To word it, set `summary`.")
     release = package.release
     if release is None:
         return
@@ -74,13 +78,10 @@ def _about_licenses(package: PackageIdentity) -> Iterator[Finding]:
     unknown = [each.path for each in package.bundled if each.license is None]
     if unknown:
         yield _unknown(f"The licence of the bundled code in {first_few(unknown)} was not told.")
-    if not package.table.license:
-        others = [f"{name} ({first_few(files)})" for name, files in package.other_licenses.items()]
-        if others:
-            yield _unknown(
-                f"Some files state another licence than the project: {'; '.join(others)}. "
-                "If they are built, name all in `license` under [recipe]."
-            )
+    built = package.other_licenses_to_build
+    if built and not package.table.license:
+        others = "; ".join(f"{name} ({first_few(files)})" for name, files in built.items())
+        yield _note(f"Some files state a licence of their own, which is taken to apply: {others}.")
 
 
 def _about_requirements(package: PackageIdentity) -> Iterator[Finding]:

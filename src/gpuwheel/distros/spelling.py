@@ -18,12 +18,12 @@ NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 
 _DESCRIPTION_WIDTH = 78
 # The value of a target symbol needs no quotes within CMAKE_ARGS, unless it is a list of -gencode
-# flags, which has spaces.
-_NEEDS_QUOTES_IN_CMAKE_ARGS = re.compile(r"""[\s'"\\#]|gencode""")
+# flags or of other words, which has spaces.
+_NEEDS_QUOTES_IN_CMAKE_ARGS = re.compile(r"""[\s'"\\#]|gencode|_words\0""")
 
 _ASIDE = re.compile(r" \([^()]*\)")
 _CLAUSE_WORDS = "that|which|where|while|with|without|using|based|built|written|including|via"
-_PREPOSITIONS = "for|in|on|by|from|through|across|to"
+_PREPOSITIONS = "for|in|on|by|from|through|across|to|into"
 # Where a summary may end, the best places first. A comma counts less than a new clause, and only
 # outside a list, whose last item would be missed.
 _PHRASE_BOUNDARIES = (

@@ -9,7 +9,7 @@ list of targets, and each distro's templates turn that symbol into a macro or a 
 import logging
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +18,7 @@ from gpuwheel.backends.base.rules import LtMode
 from gpuwheel.backends.dialects import Dialects
 from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError
+from gpuwheel.core.versions import Version
 from gpuwheel.distros.implied_settings import ImpliedSettings, implied_settings
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import Recipe
@@ -33,6 +34,9 @@ SettingTable = Literal["cmake", "env", "config"]
 
 # What a bare {{ targets }} gives: the compilers' own names, such as sm_80.
 _COMPILER_NAMES = "names"
+_PLAIN_TARGETS = re.compile(r"[\w;,.+=: -]+", re.ASCII)
+# A distro's tools choose where the back end builds.
+_BUILD_DIRECTORY_SETTINGS = ("build-dir", "builddir", "skbuild.build-dir")
 _LT_MODES_WORST_FIRST = ("off", "link", "on")
 
 
@@ -59,6 +63,8 @@ class OfferedBackend:
     """The further settings for each side of the hipBLASLt switch, if there is one."""
     symbol_dialects: dict[str, str]
     """The target symbols that the settings use, and the dialect in which each is spelt."""
+    own_symbols: dict[str, BuildSetting] = field(default_factory=dict)
+    """The symbols that stand for a whole setting which reworks the targets, with its template."""
     uses_hipblaslt: bool = False
     """Whether it builds with hipBLASLt, at least while the switch is on."""
 
@@ -84,10 +90,13 @@ class OfferedBackend:
 
     def symbols_for(self, cell: Cell) -> dict[str, str]:
         """Return the value of each target symbol that builds for a cell's targets."""
-        return {
+        values = {
             symbol: _spell_targets(cell, dialect)
             for symbol, dialect in self.symbol_dialects.items()
         }
+        for symbol, written in self.own_symbols.items():
+            values[symbol] = _render(written, _renderer(cell))
+        return values
 
 
 def default_cells(cells: Iterable[Cell]) -> list[Cell]:
@@ -105,6 +114,7 @@ def offered_backends(
     table: Recipe,
     *,
     uses_pytorch: bool,
+    uses_cmake: bool = True,
     uses_hipblaslt: bool = True,
     directory: Path | None = None,
 ) -> dict[str, OfferedBackend]:
@@ -115,7 +125,9 @@ def offered_backends(
     offered = {}
     for backend in dict.fromkeys(cell.backend for cell in cells):
         its_cells = [cell for cell in cells if cell.backend == backend]
-        implied = implied_settings(its_cells[0], directory, uses_pytorch=uses_pytorch)
+        implied = implied_settings(
+            its_cells[0], directory, uses_pytorch=uses_pytorch, uses_cmake=uses_cmake
+        )
         offered[backend] = _offer_backend(its_cells, table, implied, uses_hipblaslt=uses_hipblaslt)
     return offered
 
@@ -153,12 +165,16 @@ def _offer_backend(
         off_cell = replace(cells[-1], lt="off")
         lt_off = _render_settings(off_cell, _SymbolicTargets(off_cell), table, implied)
 
+    used = {name for setting in lt_on for name in SYMBOL_PATTERN.findall(setting.value)}
     offered = OfferedBackend(
         cell=cell,
         settings=[setting for setting in lt_on if setting in lt_off],
         with_lt=[setting for setting in lt_on if setting not in lt_off],
         without_lt=[setting for setting in lt_off if setting not in lt_on],
-        symbol_dialects=targets._symbol_dialects,
+        symbol_dialects={
+            name: dialect for name, dialect in targets._symbol_dialects.items() if name in used
+        },
+        own_symbols=targets._own_symbols,
         uses_hipblaslt=uses_hipblaslt,
     )
     logger.debug("offering %s; hipBLASLt is a switch: %s", cell.backend, offered.has_switch)
@@ -174,6 +190,7 @@ class _SymbolicTargets:
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
         self._symbol_dialects: dict[str, str] = {}
+        self._own_symbols: dict[str, BuildSetting] = {}
 
     def __getattr__(self, dialect: str) -> str:
         return self._symbol(dialect)
@@ -186,6 +203,16 @@ class _SymbolicTargets:
             return ""  # The dialect is another back end's.
         name = _symbol_name(self._cell.backend, dialect)
         self._symbol_dialects[name] = dialect
+        return f"{SYMBOL_MARK}{name}{SYMBOL_MARK}"
+
+    def _own_symbol(self, written: BuildSetting, value: str) -> str:
+        """Give a setting that reworks the targets a symbol for its whole value."""
+        name = re.sub(
+            r"\W", "_", f"{self._cell.backend}_for_{written.name}".lower(), flags=re.ASCII
+        )
+        if " " in value:
+            name += "_words"  # `spelling.cmake_args` quotes a symbol with this ending.
+        self._own_symbols[name] = written
         return f"{SYMBOL_MARK}{name}{SYMBOL_MARK}"
 
     def _expand(self, value: str) -> str:
@@ -218,26 +245,33 @@ def _render_settings(
     Each is also rendered with the real targets. If the two disagree, the template computes
     something from the targets, which a symbol cannot stand for.
     """
-    axes = [name for name, _ in cell.axes]
-    with_real_targets = Renderer(cell, Dialects(cell.targets), axes)
-    with_symbols = Renderer(cell, targets, axes)
-
+    with_symbols = _renderer(cell, targets)
     settings = []
     for written in _templates(cell, table, implied):
-        key = ("config_settings" if written.table == "config" else written.table, written.name)
-        expected = with_real_targets.text(written.value, *key)
-        setting = replace(written, value=with_symbols.text(written.value, *key))
+        expected = _render(written, _renderer(cell))
+        setting = replace(written, value=_render(written, with_symbols))
         if targets._expand(setting.value) != expected:
-            raise _refusal(setting, "reworks the targets, which a distro chooses")
-        if _mentions_toolkit_version(setting.value, cell) and not _mentions_toolkit_version(
-            written.value, cell
-        ):
+            # Distros have lists of AMD's targets, which a packager expects the recipe to follow.
+            if cell.backend == "rocm" or not _PLAIN_TARGETS.fullmatch(expected):
+                raise _refusal(setting, "reworks the targets, which a distro chooses")
+            setting = replace(written, value=targets._own_symbol(written, expected))
+        if _holds_toolkit_version(written, cell):
             raise _refusal(setting, "holds the toolkit's version, which a distro chooses")
         if "\n" in setting.value or "\r" in setting.value:
             raise _refusal(setting, "has a line break, which a recipe cannot hold")
         if setting.value:
             settings.append(setting)
     return settings
+
+
+def _renderer(cell: Cell, targets: object = None) -> Renderer:
+    axes = [name for name, _ in cell.axes]
+    return Renderer(cell, Dialects(cell.targets) if targets is None else targets, axes)
+
+
+def _render(written: BuildSetting, renderer: Renderer) -> str:
+    table = "config_settings" if written.table == "config" else written.table
+    return renderer.text(written.value, table, written.name)
 
 
 def _templates(cell: Cell, table: Recipe, implied: ImpliedSettings) -> list[BuildSetting]:
@@ -247,16 +281,25 @@ def _templates(cell: Cell, table: Recipe, implied: ImpliedSettings) -> list[Buil
     templates = [BuildSetting("env", name, value) for name, value in env.items()]
     templates += [BuildSetting("cmake", name, value) for name, value in cmake.items()]
     for name, values in cell.written.config_settings.items():
-        templates += [BuildSetting("config", name, value) for value in values]
+        if name not in _BUILD_DIRECTORY_SETTINGS:
+            templates += [BuildSetting("config", name, value) for value in values]
     return templates
 
 
-def _mentions_toolkit_version(value: str, cell: Cell) -> bool:
-    """Say whether a value holds the cell's version in a form such as 12.8, 12_8 or 128."""
+def _holds_toolkit_version(written: BuildSetting, cell: Cell) -> bool:
+    """Say whether a template gives the cell's version, in a form such as 12.8, 12_8 or 128.
+
+    The same digits may be there by chance, as ROCm 6.4's are in x86_64. Those stay as they are when
+    the version is another.
+    """
     if not cell.version:
         return False
     major, minor = cell.version[:2]
-    return bool(re.search(rf"(?<![0-9.]){major}[._]?{minor}(?![0-9])", value))
+    value = _render(written, _renderer(cell))
+    if not re.search(rf"(?<![0-9.]){major}[._]?{minor}(?![0-9])", value):
+        return False
+    other = replace(cell, toolkit=Version(f"{major}.{minor + 1}"))
+    return value != _render(written, _renderer(other))
 
 
 def _refusal(setting: BuildSetting, problem: str) -> InputError:

@@ -23,6 +23,13 @@ _DECORATION = re.compile(
 _PROSE = re.compile(r"[^\W\d](?:(?!://)[^<>\[\]|=$]){20,}")
 _NOT_A_DESCRIPTION = re.compile(
     r"(?i)(note|warning|please|see|for more|copyright|caution|important|if you|we |paper|author)"
+    r"|[\w-]+-\w+: "
+)
+_CITATION = re.compile(r" ?\[\^?[0-9]+\]")
+_END_OF_SENTENCE = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bal)[.!] (?=[^a-z])")
+_OPENING = re.compile(
+    r"(?:The (?:purpose|goal|aim) of (?:\S+ ){1,4}is to "
+    r"|(?:\S+ ){1,4}?(?:is|provides|contains|implements|consists of) (?:an?|the) )(?=\S)"
 )
 _LIST_ITEM = re.compile(r"(?m)^\s*(?:[-*+>]|[0-9]+\.|\.\.) ")
 
@@ -54,8 +61,14 @@ def opening_paragraph(directory: Path) -> str:
     return ""
 
 
-def first_sentence(paragraph: str) -> str:
-    return re.split(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bal)[.!]\s+(?=[^a-z])", paragraph)[0]
+def summary_of(paragraph: str) -> str:
+    """Return a paragraph's first sentence, without an opening such as "mylib is a"."""
+    sentence = _END_OF_SENTENCE.split(" ".join(paragraph.split()))[0]
+    opening = _OPENING.match(sentence)
+    if not opening:
+        return sentence
+    rest = sentence[opening.end() :]
+    return rest[0].upper() + rest[1:] if rest.split()[0].islower() else rest
 
 
 def _as_prose(block: str) -> str:
@@ -67,12 +80,13 @@ def _as_prose(block: str) -> str:
     if len(re.findall(r"[^\W\d]{2,}", outside_links)) < _FEWEST_WORDS:
         return ""
     unlinked = _LINK.sub(lambda match: match["markdown"] or match["rst"] or "", block)
-    paragraph = _DECORATION.sub("", unlinked).strip()
-    if paragraph.endswith(":"):
-        # Its last sentence introduces a list.
+    paragraph = _CITATION.sub("", _DECORATION.sub("", unlinked)).strip()
+    if paragraph.endswith((":", "?")):
+        # Its last sentence introduces what follows.
         sentences, full_stop, _ = re.sub(r"\.\n", ". ", paragraph).rpartition(". ")
         paragraph = sentences if full_stop else paragraph.removesuffix(":")
-    if not _PROSE.fullmatch(paragraph) or _NOT_A_DESCRIPTION.match(paragraph):
+    is_statement = _PROSE.fullmatch(paragraph) and not paragraph.endswith("?")
+    if not is_statement or _NOT_A_DESCRIPTION.match(paragraph):
         return ""
     if len(paragraph) >= _MAX_DESCRIPTION_LENGTH:
         paragraph = paragraph[:_MAX_DESCRIPTION_LENGTH].rpartition(". ")[0]
