@@ -1,16 +1,16 @@
 """Write a debian/ directory, and build it with dpkg-buildpackage."""
 
 import email.utils
-import os
+import re
 import shlex
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from packaging.version import Version
 
-from gpuwheel.core.errors import InputError
-from gpuwheel.core.files import read_text
+from gpuwheel.core.errors import GpuwheelError, InputError
+from gpuwheel.core.files import digest_of
+from gpuwheel.core.findings import Finding
 from gpuwheel.distros.base import (
     Distro,
     DistroRecipe,
@@ -20,21 +20,42 @@ from gpuwheel.distros.base import (
     RecipeFiles,
     mounts_toolkit,
 )
-from gpuwheel.distros.deb import spelling
+from gpuwheel.distros.deb import spelling, upstream
 from gpuwheel.distros.deb.apt import apt_layers, debian_suite
+from gpuwheel.distros.deb.binary_packages import BinaryPackages
+from gpuwheel.distros.deb.copyright_file import CopyrightFile
+from gpuwheel.distros.deb.findings import recipe_findings
+from gpuwheel.distros.deb.profiles import Profiles
+from gpuwheel.distros.deb.relations import Relations
 from gpuwheel.distros.package import Package
+from gpuwheel.distros.update_rules import changelog_time
 from gpuwheel.matrix.cell import Cell
 
 _TOOLS = ["debhelper", "dh-python", "pybuild-plugin-pyproject"]
+# The variable of flags that each way of choosing a compiler goes with.
+_FLAGS_OF_COMPILER = {
+    "CC": "CFLAGS",
+    "CMAKE_C_COMPILER": "CFLAGS",
+    "CXX": "CXXFLAGS",
+    "CMAKE_CXX_COMPILER": "CXXFLAGS",
+}
+_SETS_HIPCC = re.compile(r"(?im)^\s*set\s*\(\s*(CMAKE_C(?:XX)?_COMPILER)\s[^)]*hipcc")
+_BUILD_RELATIONS = re.compile(rb"(?im)^Build-(?:Depends|Conflicts)\S*:.*(?:\n[ \t#].*)*")
 
 
 class DebDistro(Distro):
-    """A debian/ directory, whose switches are build profiles."""
+    """A debian/ directory, whose switches are build profiles.
+
+    Its templates also see `profiles`, `binaries`, `relations` and `copyright_file`, which are
+    described in the modules of those names.
+    """
 
     name = "deb"
     backends = ("rocm", "cuda", "cpu")
     filters = spelling.FILTERS
     is_native_to_debian = True
+    needs_maintainer = True
+    unreadable_suffixes = (".zip", ".tar.zst")
 
     def spell_version(self, version: Version) -> str:
         return spelling.spell_version(version)
@@ -49,56 +70,101 @@ class DebDistro(Distro):
             tip = 'Set it under [recipe], as in maintainer = "Name <address>".'
             raise InputError("a Debian package must name its maintainer", tip=tip)
 
+        profiles = Profiles(recipe)
+        binaries = BinaryPackages(package, profiles)
+        relations = Relations(recipe, profiles)
+        variables = {
+            "profiles": profiles,
+            "binaries": binaries,
+            "relations": relations,
+            "library_packages": spelling.library_packages(package.sonames),
+            "smoke_asks_for_build": bool(package.tests) and len(profiles.builds) > 1,
+        }
         files = {
-            "control": fill("control", library_packages=spelling.library_packages(package.sonames)),
-            "rules": fill("rules"),
-            "copyright": _copyright(package, fill),
+            "control": fill("control", **variables),
+            "rules": fill("rules", **variables, flags_for_hipcc=_flags_for_hipcc(package)),
+            "copyright": _copyright(package, profiles, fill),
             "changelog": _changelog(recipe).encode(),
             "source/format": b"3.0 (quilt)\n",
-            **recipe.patch_files("patches/"),
-            **recipe.smoke_runner_files("tests/"),
+            "watch": upstream.watch_file(package).encode(),
+            "upstream/metadata": upstream.upstream_metadata(package).encode(),
+            "py3dist-overrides": _one_a_line(relations.named_by_hand),
+            "clean": _one_a_line(_left_in_the_sources(package)),
+            **_file_lists(package, binaries),
+            "patches/series": _one_a_line(patch.name for patch in recipe.patches),
+            "tests/control": fill("tests-control", **variables),
         }
         if package.tests:
-            files["tests/control"] = fill("tests-control")
-            files["tests/smoke"] = fill("tests-smoke")
-        if package.sonames:
-            files |= _install_lists(package)
-        if recipe.patches:
-            files["patches/series"] = _one_a_line(patch.name for patch in recipe.patches)
+            files["tests/smoke"] = fill("tests-smoke", **variables)
+        if not package.has_python:
+            files["tests/resolve-libraries"] = fill("tests-resolve-libraries")
+        files = {name: content for name, content in files.items() if content}
+        files |= recipe.patch_files("patches/") | recipe.smoke_runner_files("tests/")
         return {f"debian/{name}": content for name, content in files.items()}
+
+    def findings(self, recipe: DistroRecipe) -> list[Finding]:
+        return list(recipe_findings(recipe))
 
     def default_image(self, cell: Cell) -> str:
         return f"docker.io/library/debian:{debian_suite(cell)}"
 
     def image_layers(self, build: PackageBuild) -> list[ImageLayer]:
-        return apt_layers(build, _TOOLS)
+        """Install the layers that all distros share, and then whatever debian/control adds."""
+        profiles = Profiles(build.recipe)
+        if build.cell.backend == "rocm" and profiles.lacks_rocm_pytorch:
+            raise GpuwheelError(
+                "Debian has no PyTorch for ROCm to build this extension against",
+                tip="Build a CPU cell. If your image has such a PyTorch, name its packages as "
+                "`names.pytorch-rocm` under [recipe.deb].",
+            )
+        layers = apt_layers(build, _TOOLS)
+        if mounts_toolkit(build.cell):
+            return layers  # apt would install Debian's own toolkit beside the mounted one.
+
+        command = ["apt-get", "-qy", "build-dep", "--no-install-recommends", "/work/recipe"]
+        command += _profiles_option(build)
+        relations = _BUILD_RELATIONS.findall(build.files["debian/control"])
+        script = f"apt-get -q update; {shlex.join(command)}; apt-get clean"
+        key = digest_of([field.decode(errors="replace") for field in relations])
+        return [*layers, ImageLayer(script, reads_work_directory=True, cache_key=key)]
 
     def build_script(self, build: PackageBuild) -> str:
         command = ["env"]
         command += [f"{name.upper()}={value}" for name, value in build.target_symbols.items()]
-        command += ["dpkg-buildpackage", "--no-sign"]
-        if profiles := _build_profiles(build):
-            command.append(f"--build-profiles={','.join(profiles)}")
+        command += ["dpkg-buildpackage", "--no-sign", *_profiles_option(build)]
         if mounts_toolkit(build.cell):
             # dpkg's database does not know the mounted toolkit.
             command.append("--no-check-builddeps")
         # dpkg-buildpackage reads the archive from the tree's parent, and leaves its results there.
+        # The packager may have given the source package another name or version.
         return f"""
-        cp source/* out/; mkdir out/tree; cd out/tree
+        mkdir out/tree; cd out/tree
         tar -xf /work/source/* --strip-components=1 --no-same-owner
         rm -rf debian; cp -r /work/recipe/debian .
+        version=$(dpkg-parsechangelog -SVersion); version=${{version#*:}}
+        orig=$(dpkg-parsechangelog -SSource)_${{version%-*}}.orig{build.recipe.archive.suffix}
+        cp /work/source/* "../$orig"
         {shlex.join(command)}
         cd ..; rm -rf tree
+        """
+
+    def install_script(self, build: PackageBuild) -> str:
+        """Install with apt, which refuses a package whose dependencies the image lacks."""
+        return """
+        packages=$(find /work/out -name '*.deb' ! -name '*-dbgsym_*')
+        DEBIAN_FRONTEND=noninteractive apt-get -qy install --no-install-recommends $packages
         """
 
     def is_installable(self, path: Path) -> bool:
         return path.suffix == ".deb" and "-dbgsym_" not in path.name
 
 
-def _copyright(package: Package, fill: FillTemplate) -> bytes:
-    texts = [read_text(package.directory / name) for name in package.license_files]
+def _copyright(package: Package, profiles: Profiles, fill: FillTemplate) -> bytes:
+    texts = [package.sources.text_of(name) for name in package.license_files]
     return fill(
         "copyright",
+        copyright_file=CopyrightFile(package),
+        needs_cuda=profiles.default == "cuda",
         license=spelling.spell_license(package.license),
         common_license_files=spelling.common_license_files(package.license),
         license_text="\n".join(texts),
@@ -106,60 +172,75 @@ def _copyright(package: Package, fill: FillTemplate) -> bytes:
 
 
 def _changelog(recipe: DistroRecipe) -> str:
-    """Return the changelog, with an entry for this version. Earlier entries are never changed."""
+    """Return the changelog's first entry. `updating` adds it to a changelog that exists."""
     package = recipe.package
-    path = recipe.destination / "debian/changelog"
-    earlier = read_text(path) if path.exists() else ""
     epoch = f"{package.version.epoch}:" if package.version.epoch else ""
-    version = f"{epoch}{recipe.version}"
-    if earlier.startswith(f"{package.name} ({version}-"):
-        return earlier
-
-    news = "New upstream release." if earlier else "Initial packaging."
-    entry = (
-        f"{package.name} ({version}-1) UNRELEASED; urgency=medium\n"
+    date = email.utils.formatdate(changelog_time()).replace("-0000", "+0000")
+    return (
+        f"{package.name} ({epoch}{recipe.version}-1) UNRELEASED; urgency=medium\n"
         "\n"
-        f"  * {news}\n"
+        "  * Initial packaging.\n"
         "\n"
-        f" -- {package.maintainer}  {_changelog_date()}\n"
+        f" -- {package.maintainer}  {date}\n"
     )
-    return f"{entry}\n{earlier}" if earlier else entry
 
 
-def _changelog_date() -> str:
-    """Return SOURCE_DATE_EPOCH if it is set, else the present time, in the changelog's format."""
-    given = os.environ.get("SOURCE_DATE_EPOCH", "")
-    seconds = int(given) if given.isdecimal() else time.time()
-    return email.utils.formatdate(seconds).replace("-0000", "+0000")
-
-
-def _install_lists(package: Package) -> RecipeFiles:
-    """Return the .install files, which share out what CMake installs among the packages."""
-    files = {}
-    for name, soname in spelling.library_packages(package.sonames).items():
-        files[f"{name}.install"] = _one_a_line([f"usr/lib/*/{soname}*"])
-
-    for_developers = [f"usr/include/{header}" for header in package.headers]
-    for_developers += [f"usr/lib/*/{soname.partition('.so')[0]}.so" for soname in package.sonames]
-    for_developers += [f"usr/lib/*/{path}" for path in package.table.devel_files]
-    files[f"lib{package.name}-dev.install"] = _one_a_line(for_developers)
+def _file_lists(package: Package, binaries: BinaryPackages) -> RecipeFiles:
+    """Return the files that tell debhelper what goes into each package."""
+    files = {f"{each.name}.install": _one_a_line(each.common_globs) for each in binaries.all}
+    if package.runs_cmake and package.trees:
+        # A tree does not show the documents that debhelper installs in its own way.
+        files["not-installed"] = _one_a_line(["usr/share/doc/*", "usr/share/licenses/*"])
+    readme = next(iter(package.documents), None)
+    readers = [binaries.of_kind(kind) for kind in ("main", "python", "dev")]
+    reader = next((found[0] for found in readers if found), None)
+    if readme and reader:
+        files[f"{reader.name}.docs"] = _one_a_line([readme])
     return files
+
+
+def _left_in_the_sources(package: Package) -> list[str]:
+    """List the libraries that a Python package's build may write into its own directories.
+
+    Unless they are cleaned, a second build packs them into the source package, or fails to.
+    """
+    globs = []
+    for library in package.trees.everything.python_libraries:
+        for parent in ("", "src/", "python/"):
+            is_package = (package.directory / parent / library.partition("/")[0]).is_dir()
+            if is_package and not any(package.directory.glob(parent + library)):
+                globs.append(parent + library)
+    return globs
+
+
+def _flags_for_hipcc(package: Package) -> list[str]:
+    """List the variables of flags that reach hipcc, because it stands in for gcc or g++."""
+    rocm = package.backends.get("rocm")
+    if rocm is None:
+        return []
+    chosen = [each.name for each in rocm.settings if re.search(r"hipcc|clang", each.value)]
+    chosen += [
+        name.upper() for name in _SETS_HIPCC.findall(package.sources.text_of("CMakeLists.txt"))
+    ]
+    return sorted({_FLAGS_OF_COMPILER[name] for name in chosen if name in _FLAGS_OF_COMPILER})
 
 
 def _one_a_line(lines: Iterable[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
 
-def _build_profiles(build: PackageBuild) -> list[str]:
-    """List the build profiles that turn the recipe's default into the cell."""
-    package = build.recipe.package
+def _profiles_option(build: PackageBuild) -> list[str]:
+    """Return the option of apt and dpkg that turns the recipe's default into the cell, if any."""
+    profiles = Profiles(build.recipe)
     backend = build.cell.backend
     switches = []
-    if backend != package.default_cell.backend:
+    if backend != profiles.default:
         switches.append(backend)
-    if backend == "rocm" and not build.uses_hipblaslt:
+    if backend == "rocm" and profiles.has_hipblaslt_switch and not build.uses_hipblaslt:
         switches.append("nohipblaslt")
-    return [f"pkg.{package.name}.{switch}" for switch in switches]
+    if not switches:
+        return []
+    return [f"--build-profiles={','.join(map(profiles.named, switches))}"]
 
 
 DISTRO = DebDistro()

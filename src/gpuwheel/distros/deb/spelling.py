@@ -2,14 +2,17 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Callable, Iterable
 
 from packaging.version import Version
 
 from gpuwheel.distros import spelling
 from gpuwheel.distros.licenses import License, LicenseGroup, LicenseTerm, short_gnu_name
-from gpuwheel.distros.switches import SYMBOL_PATTERN
+from gpuwheel.distros.switches import SYMBOL_PATTERN, BuildSetting
 
+_SYNOPSIS_WIDTH = 79
+_COMMENT_WIDTH = 79
 _LICENSE_NAMES = {
     "BSD-2-Clause": "BSD-2-clause",
     "BSD-3-Clause": "BSD-3-clause",
@@ -20,18 +23,48 @@ _LICENSE_NAMES = {
 _COMMON_LICENSES = (
     "Apache-2.0",
     "CC0-1.0",
+    "GPL-1",
     "GPL-2",
     "GPL-3",
     "LGPL-2",
     "LGPL-2.1",
     "LGPL-3",
+    "MPL-1.1",
     "MPL-2.0",
 )
 
 
 def spell_version(version: Version) -> str:
     """Spell a version without its epoch, which Debian's file names lack."""
-    return spelling.version_with_tildes(version, post_marker="+post")
+    return spelling.version_with_tildes(
+        version, post_marker="+post", snapshot="+git{date}.{commit}"
+    )
+
+
+def spell_bound(version: Version) -> str:
+    """Spell a lower bound. Zeros at its end go, since to dpkg 2.4 is less than 2.4.0."""
+    text = spell_version(version)
+    return re.sub(r"(\.0)+$", "", text) if text == version.base_version else text
+
+
+def unless_nocheck(relation: str) -> str:
+    """Mark each alternative of a build dependency as needed only for the tests."""
+    if re.search(r"\s<", relation):
+        return relation
+    return " | ".join(f"{each.strip()} <!nocheck>" for each in relation.split("|"))
+
+
+def synopsis(summary: str, name: str, role: str) -> str:
+    """Make a package's one-line description, with its role in brackets.
+
+    Policy 3.4.1 wants a phrase that does not repeat the package's name, and reviewers one with no
+    article before it.
+    """
+    any_spelling = "[-_. ]?".join(re.escape(part) for part in re.split(r"[-_.]", name))
+    phrase = re.sub(rf"(?i)^{any_spelling}(?: is|:|,| -+| \N{{EM DASH}}) +(?=\S)", "", summary)
+    phrase = re.sub(r"^(?:[Aa]n?|[Tt]he) +(?=\S)", "", phrase)
+    suffix = f" ({role})" if role else ""
+    return deb_text(spelling.shortened(phrase, _SYNOPSIS_WIDTH - len(suffix))) + suffix
 
 
 def library_packages(sonames: Iterable[str]) -> dict[str, str]:
@@ -41,7 +74,7 @@ def library_packages(sonames: Iterable[str]) -> dict[str, str]:
     """
     packages = {}
     for soname in sonames:
-        name = re.sub(r"(?<=[0-9])\.so\.", "-", soname).replace(".so.", "")
+        name = re.sub(r"(?<=[0-9])\.so\.", "-", soname).replace(".so.", "").removesuffix(".so")
         packages[name.replace("_", "-").lower()] = soname
     return packages
 
@@ -125,11 +158,35 @@ def deb_verbatim(text: str) -> str:
     return "\n".join(f" {line.rstrip() or '.'}" for line in text.strip("\n").splitlines())
 
 
-FILTERS = {
+def deb_comment(text: str) -> str:
+    """Wrap text as a comment of debian/rules or debian/control."""
+    return textwrap.fill(
+        spelling.one_line(text).rstrip("\\"),
+        _COMMENT_WIDTH,
+        initial_indent="# ",
+        subsequent_indent="# ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def pybuild_setting(setting: BuildSetting) -> str:
+    """Quote one of the build back end's settings for PYBUILD_BUILD_ARGS.
+
+    pybuild takes braces there for its own placeholders, and then gives the text to a shell.
+    """
+    text = f"--config-setting={setting.name}={setting.value}"
+    return make_word(text.replace("{", "{{").replace("}", "}}"))
+
+
+FILTERS: dict[str, Callable[..., object]] = {
+    "deb_comment": deb_comment,
+    "deb_synopsis": synopsis,
     "deb_description": deb_description,
     "deb_text": deb_text,
     "deb_verbatim": deb_verbatim,
     "make_command": make_command,
     "make_text": make_text,
     "make_word": make_word,
+    "pybuild_setting": pybuild_setting,
 }
