@@ -1,11 +1,13 @@
 """Blocks that projects wrote for gpuwheel 0.1.0 still work."""
 
 import json
+import re
+import shutil
 from pathlib import Path
 
 import pytest
 
-from helpers import replace_in
+from helpers import ROOT, append_to, replace_in
 
 BLOCK_NAMES = {
     "rpm": "switches targets release source build_requires requires packages prep toolchain build "
@@ -100,3 +102,53 @@ def test_blocks_keep_their_names_variables_and_filters(gpuwheel, ltgemm, kind):
     paths = [Path(name) for name in result.json["files"] if ".tar." not in name]
     written = "".join(path.read_text() for path in paths)
     assert [text for text in expected if text not in written] == []
+
+
+def released_blocks(kind):
+    """Return the text that each block had in 0.1.0's templates."""
+    blocks = {}
+    for template in (ROOT / "src/gpuwheel/distros/v0_1/templates" / kind).iterdir():
+        blocks.update(
+            re.findall(r"(?s){% block (\w+) %}\n?(.*?){% endblock %}", template.read_text())
+        )
+    return blocks
+
+
+# What the old blocks must still say of each project: its switches, targets, packages and files.
+FROM_RELEASED_BLOCKS = {
+    ("halve", "rpm"): ["%bcond hipblaslt", "-DHALVE_LT=off", "%{_libdir}/libhalve.so.1{,.*}"],
+    ("halve", "deb"): [
+        "Package: libhalve1\n",
+        "-DHALVE_TARGETS='$(GPU_LIST)'",
+        "License: Expat or",
+    ],
+    ("halve", "ebuild"): ["inherit cmake cuda distutils-r1 rocm", "-DHALVE_LT=off", "hipBLASLt"],
+    ("scale-ops", "rpm"): ["export PYTORCH_ROCM_ARCH=", "%pyproject_save_files scale_ops"],
+    ("scale-ops", "deb"): ["export PYTORCH_ROCM_ARCH := $(GPU_LIST)", " python3-torch,"],
+    ("scale-ops", "ebuild"): ["DISTUTILS_USE_PEP517=setuptools", 'ROCM_ARCH="${gpu_list}"'],
+}
+
+
+@pytest.mark.parametrize(("project", "kind"), FROM_RELEASED_BLOCKS)
+def test_blocks_that_were_copied_from_the_released_templates_still_render(
+    gpuwheel, tmp_path, monkeypatch, project, kind
+):
+    stored = ROOT / "tests/promises/released/recipes" / project
+    monkeypatch.chdir(shutil.copytree(stored, tmp_path / project))
+    blocks = released_blocks(kind)
+    assert sorted(blocks) == sorted(BLOCK_NAMES[kind].split())
+    arguments = []
+    if project == "scale-ops":
+        arguments = ["--source", "scale_ops-2.0rc1.tar.gz"]
+        blocks.pop("autopkgtest", None)  # 0.1.0 had it only for a project with smoke tests.
+    matrix = Path("gpuwheel.toml")
+    matrix.write_text(matrix.read_text().partition("[recipe.rpm]")[0])
+    table = "".join(f"{name} = {json.dumps(text)}\n" for name, text in blocks.items())
+    append_to(matrix, f"[recipe.{kind}.blocks]\n{table}")
+
+    result = gpuwheel("recipe", kind, "--dest", "new", *arguments, "--json")
+
+    assert result.status == 0, result.text
+    paths = [Path(name) for name in result.json["files"] if ".tar." not in name]
+    written = "".join(path.read_text() for path in paths)
+    assert [text for text in FROM_RELEASED_BLOCKS[project, kind] if text not in written] == []

@@ -178,7 +178,6 @@ def test_conflict_is_shown_and_either_side_can_be_taken(packager):
     packager.update()
     replace_in(packager.main(), "Requires: one", "Requires: mine")
     replace_in(packager.main(), "make install", "make install-strip")
-    edited = packager.main().read_bytes()
 
     finding = packager.refused("1.1", requires="two")
     assert (finding.where.path, finding.where.line) == (packager.main(), 6)
@@ -274,6 +273,14 @@ def test_hand_written_patch_of_the_same_name_is_in_the_way(packager):
     packager.refused(patches={"fix.patch": "ours\n"})
     packager.update(patches={"fix.patch": "ours\n"}, on_conflict="keep")
     packager.update("1.1", patches={"fix.patch": "ours\n"})
+    assert packager.patch("fix.patch").read_text() == "mine\n"
+
+
+def test_patch_that_was_there_first_is_never_removed(packager):
+    put(packager.patch("fix.patch"), "mine\n")
+    packager.update(patches={"fix.patch": "mine\n"})
+    packager.update(patches={"fix.patch": "mine\n"}, requires="two")
+    packager.update()
     assert packager.patch("fix.patch").read_text() == "mine\n"
 
 
@@ -393,7 +400,10 @@ def test_write_that_is_interrupted_at_any_step_is_finished_by_the_next(
             packager.write(**new)
             break
         packager.write(**new)
-        assert packager.contents() == expected
+        differing = packager.contents().items() ^ expected.items()
+        # The base may take the new patch for the packager's, which only keeps it longer.
+        assert {path.suffix for path, _ in differing} <= {".json"}
+        assert packager.outdated(**new) == []
     assert 1 < steps < 19
 
 
@@ -461,7 +471,22 @@ def test_spec_that_is_held_at_another_version_is_outdated(packager):
     assert packager.outdated("1.1") == ["small.spec"]
 
 
+@only("rpm")
+def test_hand_written_spec_of_another_name_stays(packager):
+    put(packager.directory / "python-small.spec", "Version: 0.9\nAll my own\n")
+    packager.update(on_conflict="replace")
+    assert "All my own" in (packager.directory / "python-small.spec").read_text()
+
+
 # Gentoo.
+
+
+@only("ebuild")
+def test_other_versions_ebuild_is_not_changed_through_a_link(packager):
+    packager.update()
+    packager.main("1.1").symlink_to(packager.main().name)
+    with pytest.raises(InputError, match="it is a link to small-1"):
+        packager.write("1.1")
 
 
 @only("ebuild")

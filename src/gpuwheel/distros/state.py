@@ -41,6 +41,8 @@ class BaseFile:
     """None for a patch or a file of the smoke runner, which are copied and never merged."""
     renamed_to: str | None = None
     """The name that the packager has given it."""
+    was_found: bool = False
+    """Whether a patch was there before gpuwheel wanted it, so that it may be the only copy."""
 
     @classmethod
     def of(cls, content: bytes, *, is_copy: bool = False) -> "BaseFile":
@@ -69,6 +71,8 @@ class RecipeBase:
             files[name] = {"sha256": file.sha256}
             if file.renamed_to:
                 files[name]["renamed_to"] = file.renamed_to
+            if file.was_found:
+                files[name]["was_found"] = True
             if file.content is not None:
                 files[name]["lines"] = file.content.decode(errors="surrogateescape").split("\n")
         document = {"schema": _SCHEMA, "version": str(self.version), "files": files}
@@ -105,7 +109,12 @@ def _read_file(entry: dict[str, object]) -> BaseFile:
         if _sha256(content) != entry["sha256"]:
             raise ValueError("a file's lines do not have its hash")
     renamed_to = _checked_name(str(entry["renamed_to"])) if "renamed_to" in entry else None
-    return BaseFile(sha256=str(entry["sha256"]), content=content, renamed_to=renamed_to)
+    return BaseFile(
+        sha256=str(entry["sha256"]),
+        content=content,
+        renamed_to=renamed_to,
+        was_found=bool(entry.get("was_found")),
+    )
 
 
 def _checked_name(name: str) -> str:

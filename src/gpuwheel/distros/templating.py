@@ -12,6 +12,7 @@ Projects write blocks against those, against the blocks' names, and against the 
 at the top level of a template. All of these are public, so a rename must keep the old name working.
 """
 
+import functools
 import html
 import logging
 from collections.abc import Mapping
@@ -44,8 +45,12 @@ def render_recipe(recipe: DistroRecipe) -> RecipeFiles:
     return files
 
 
+@functools.cache
 def template_environment(package: str, directory: str = "templates") -> SandboxedEnvironment:
-    """Return the Jinja environment for a Python package's templates, with the shared filters."""
+    """Return the Jinja environment for a Python package's templates, with the shared filters.
+
+    It is kept, since it holds the compiled templates and a recipe may be rendered several times.
+    """
     environment = SandboxedEnvironment(
         loader=PackageLoader(package, directory),
         undefined=StrictUndefined,

@@ -11,7 +11,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from gpuwheel.distros.base import DistroRecipe
+from gpuwheel.distros.base import DistroRecipe, RecipeFiles
 from gpuwheel.distros.state import RecipeBase
 
 
@@ -74,6 +74,10 @@ class UpdateRules:
     def after_merge(self, name: str, *, before: bytes, merged: bytes, rendered: bytes) -> bytes:
         """Bring up to date what the packager keeps by hand in a merged file."""
         return merged
+
+    def finished(self, files: RecipeFiles, removed: list[str]) -> RecipeFiles:
+        """Return the merged files, after any change that depends on all of them."""
+        return files
 
     def nearby_files(self) -> list[str]:
         """List the existing files that a build of the recipe may read."""

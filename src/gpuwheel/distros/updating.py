@@ -109,6 +109,7 @@ class _UpdatePlanner:
             self._base.files.keys() - self._rendered.keys(), key=self._is_recorded_copy
         ):
             self._plan_obsolete(name, self._base.files[name])
+        self._plan.files = self._rules.finished(self._plan.files, self._plan.removed)
 
         previous = self._stored.version
         version = self._recipe.package.version
@@ -153,6 +154,16 @@ class _UpdatePlanner:
             return
         merged = self._merge_copy(sides) if self._is_copy(name) else self._merge_text(sides)
         self._accept(sides, merged)
+        if self._is_packagers_patch(sides) and merged == edited:
+            self._plan.base[name] = replace(record, was_found=True)
+
+    def _is_packagers_patch(self, sides: _Sides) -> bool:
+        """Say whether a file is a patch that gpuwheel did not put there, or the matrix's own."""
+        name = sides.lineage.source
+        if not self._is_copy(name) or _is_runner(name):
+            return False
+        is_original = any(map(self._rules.path(name).samefile, self._recipe.patches))
+        return is_original or sides.base is None or sides.base.was_found
 
     def _gather_sides(self, lineage: Lineage, edited: bytes, new: bytes) -> _Sides:
         """Find a file's base, and give all sides the same dates: its own, or a new file's."""
@@ -241,12 +252,14 @@ class _UpdatePlanner:
             return self._choose_whole(sides, f"The recipe of {owner} has a file of this name too.")
         elif base and base.matches(sides.edited):
             self._warn_of_other_users(name)
+            if base.was_found:
+                self._save(sides)
             return sides.new
         if split_lines(sides.edited) == split_lines(sides.new):
             return sides.edited
         if base and self._is_stored:
             return self._choose_whole(sides, "This file was edited, and its original has changed.")
-        return self._choose_whole(sides, self._no_record())
+        return self._choose_whole(sides, self._no_record(sides))
 
     def _merge_text(self, sides: _Sides) -> bytes:
         lineage = sides.lineage
@@ -274,7 +287,7 @@ class _UpdatePlanner:
             )
             self._report("warning", "recipe-kept", message, lineage.source)
             return sides.new
-        return self._choose_whole(sides, self._no_record())
+        return self._choose_whole(sides, self._no_record(sides))
 
     def _merge_lines(self, sides: _Sides, base: bytes) -> bytes:
         merged = merge_texts(base=base, edited=sides.edited, new=sides.new)
@@ -304,7 +317,7 @@ class _UpdatePlanner:
         is_literal = stated is not None and "%" not in stated
         if is_literal and stated != self._rules.stated_version(target, sides.new):
             self._plan.misversioned.append(target)
-        if source != target and not self._rules.stays(source):
+        if source != target and sides.base and not self._rules.stays(source):
             self._plan.removed.append(source)
         elif PurePosixPath(source).parent != PurePosixPath(target).parent:
             message = (
@@ -327,7 +340,7 @@ class _UpdatePlanner:
             exists = self._rules.files_under(str(PurePosixPath(name).parent), revisions)
             if exists and (self._is_stored or is_unedited):
                 self._plan.base[name] = base
-        elif content is None:
+        elif content is None or base.was_found:
             return
         elif base.content is None and self._is_named(name, self._all_main_files()):
             logger.debug("%s stays, since a recipe still names it", path)
@@ -401,7 +414,10 @@ class _UpdatePlanner:
         if lineage.source == lineage.target or not self._rules.stays(lineage.source):
             self._plan.saved[lineage.source] = sides.edited
 
-    def _no_record(self) -> str:
+    def _no_record(self, sides: _Sides) -> str:
+        owner = self._other_owner(sides.lineage.source)
+        if owner:
+            return f"This file is part of the recipe of {owner}."
         if self._stored.is_damaged:
             return (
                 f"gpuwheel cannot tell your edits from its own text: {self._base_path} is damaged."

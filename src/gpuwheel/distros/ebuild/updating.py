@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from gpuwheel.core.errors import InputError, Location
+from gpuwheel.distros.base import RecipeFiles
 from gpuwheel.distros.ebuild import spelling
 from gpuwheel.distros.merging import join_lines, split_lines
 from gpuwheel.distros.state import RecipeBase
@@ -87,6 +88,11 @@ class OverlayUpdateRules(UpdateRules):
         years = _COPYRIGHT_YEARS.match(model)
         return _COPYRIGHT_YEARS.sub(years[0], content) if years else content
 
+    def finished(self, files: RecipeFiles, removed: list[str]) -> RecipeFiles:
+        for name in filter(self.is_main, files):
+            self._refuse_change_through_link(name, files[name])
+        return files
+
     def nearby_files(self) -> list[str]:
         """List the package's directory, and the overlay's own eclasses and licences."""
         directories = [self._directory, "eclass", "licenses"]
@@ -118,6 +124,18 @@ class OverlayUpdateRules(UpdateRules):
             )
             ebuilds.append(_Ebuild(version, int(match["revision"] or 0), name))
         return ebuilds
+
+    def _refuse_change_through_link(self, name: str, content: bytes) -> None:
+        """Raise if an ebuild that must change is a link to that of another version."""
+        path = self.path(name)
+        real = path.resolve()
+        is_shared = real.name != path.name and self.is_main(real.name)
+        if is_shared and path.read_bytes() != content:
+            raise InputError(
+                f"this ebuild must change, but it is a link to {real.name}",
+                tip="Replace the link by a copy.",
+                where=Location(path),
+            )
 
     def _refuse_moved_package(self, base: RecipeBase) -> None:
         """Raise if the packager has moved our ebuilds to another category, to write none twice."""

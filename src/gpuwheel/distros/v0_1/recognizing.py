@@ -11,6 +11,7 @@ from packaging.version import Version
 from gpuwheel.core.cache import scratch_directory
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
+from gpuwheel.distros.merging import resembles, split_lines
 from gpuwheel.distros.source import unpack_release
 from gpuwheel.distros.state import BaseFile, RecipeBase
 from gpuwheel.distros.v0_1.project import read_project
@@ -56,15 +57,28 @@ def reconstruct_base(recipe: DistroRecipe) -> RecipeBase:
         except (GpuwheelError, TemplateError, *_ERRORS_OF_BAD_PROJECTS) as error:
             logger.debug("0.1.0 cannot have written the recipe of %s: %r", version, error)
             continue
-        for name, content in rendered.items():
-            path = recipe.destination / name
+        for name, existing in _descendants(recipe.destination, rendered).items():
             # metadata.xml is rendered for every version, and any one of them may have written it.
-            if path.is_file() and not (name in files and files[name].matches(path.read_bytes())):
-                files[name] = BaseFile.of(content)
+            if not (name in files and files[name].matches(existing)):
+                files[name] = BaseFile.of(rendered[name])
     runner = _RUNNERS[recipe.distro.name].format(name=recipe.package.name)
     for path in recipe.destination.glob(runner):
         files[path.relative_to(recipe.destination).as_posix()] = BaseFile(sha256=_RUNNER_SHA256)
     return RecipeBase(files=files)
+
+
+def _descendants(destination: Path, rendered: RecipeFiles) -> RecipeFiles:
+    """Read the files that came from these, edited or not.
+
+    A hand-written recipe may have a short file exactly as 0.1.0 wrote it, so that proves nothing.
+    """
+    files = {}
+    for name, content in rendered.items():
+        path = destination / name
+        if path.is_file() and resembles(split_lines(path.read_bytes()), split_lines(content)):
+            files[name] = path.read_bytes()
+    is_ours = any(name.endswith((".spec", ".ebuild", "/rules", "debian/control")) for name in files)
+    return files if is_ours else {}
 
 
 def _stated_versions(recipe: DistroRecipe) -> Iterator[tuple[str, str]]:
