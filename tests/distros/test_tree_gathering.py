@@ -13,6 +13,7 @@ from gpuwheel import distros
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import sha256_of
 from gpuwheel.distros.recipes import prepare_recipe
+from gpuwheel.distros.system_packages import system_packages
 from gpuwheel.distros.trees import gathering
 from gpuwheel.distros.trees.reporting import tree_findings
 from gpuwheel.matrix.load import load_matrix
@@ -388,6 +389,36 @@ def test_the_shape(packager, pyproject, project, keys, shape):
         assert ("recipe-guessed" in said(recipe)) == is_guessed
 
 
+def test_ordinary_libraries_that_the_build_needs_get_the_distros_names(packager):
+    script = """
+find_package(Threads REQUIRED)
+find_package(CURL REQUIRED)
+find_package(Obscure REQUIRED)
+find_package(PNG)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(PACK REQUIRED IMPORTED_TARGET libzstd>=1.4)
+option(WITH_TBB "" OFF)
+if(WITH_TBB)
+  find_package(TBB REQUIRED)
+endif()
+"""
+    packager.start(
+        {"CMakeLists.txt": CMAKE["CMakeLists.txt"] + script}, project='conda = ["fmt>=10"]'
+    )
+    packager.add_archive({"lib/libx.so": library(needed=["libz.so.1", "libgomp.so.1"])})
+    replace_in(
+        packager.path, "[recipe.deb]\n", '[recipe.deb]\nnames = { "system:obscure" = "mine" }\n'
+    )
+    with packager.recipe() as recipe:
+        fedora = system_packages(recipe.package, "rpm")
+        assert fedora.libraries == ["fmt-devel", "libcurl-devel", "libzstd-devel", "zlib-devel"]
+        assert fedora.programs == ["pkgconf-pkg-config"]
+        assert "The build needs Obscure, for which" in fedora.findings()[0].message
+        debian = system_packages(recipe.package, "deb")
+        assert "mine" in debian.to_build
+        assert debian.findings() == []
+
+
 def test_a_setup_script_alone_shows_pytorch_and_what_else_the_build_needs(packager):
     setup = """
 import numpy
@@ -396,7 +427,7 @@ from torch.utils.cpp_extension import CUDAExtension
 extension = CUDAExtension("fast_ops._C", ["ops.cu"])
 setup(name="demo", version="1.0", install_requires=["scipy"], ext_modules=[extension])
 """
-    files = {"setup.py": setup, "ops.cu": "#include <hipfft/hipfft.h>\n"}
+    files = {"setup.py": setup, "ops.cu": "#include <cufft.h>\n#include <cub/cub.cuh>\n"}
     files |= {"fast_ops/__init__.py": "", "tests/__init__.py": ""}
     packager.start(CMAKE | files, ROCM_CELL)
     with packager.recipe() as recipe:
@@ -405,7 +436,14 @@ setup(name="demo", version="1.0", install_requires=["scipy"], ext_modules=[exten
         assert {each.name for each in package.build_requires} == {"setuptools", "numpy", "torch"}
         assert [each.name for each in package.dependencies] == ["scipy", "torch"]
         assert "PYTORCH_ROCM_ARCH" in [each.name for each in package.backends["rocm"].settings]
-        assert package.toolkit_libraries("rocm") == ["blas", "fft", "rand", "solver", "sparse"]
+        assert package.toolkit_libraries("rocm") == [
+            "blas",
+            "cub",
+            "fft",
+            "rand",
+            "solver",
+            "sparse",
+        ]
         assert "The modules are taken to be fast_ops." in said(recipe)
 
 

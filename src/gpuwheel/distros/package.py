@@ -143,8 +143,7 @@ class Package(PackageIdentity):
             return True
         if "torch" in _names_of(self._stated_build_requires) or self._traced.uses_pytorch:
             return True
-        linked = [name for known in self._built_trees for name in known.tree.linked]
-        stems = [LibraryName.of(name).stem for name in linked]
+        stems = [LibraryName.of(name).stem for name in self.linked_libraries]
         return any(fnmatchcase(stem, pattern) for stem in stems for pattern in _PYTORCH_STEMS)
 
     @property
@@ -182,6 +181,16 @@ class Package(PackageIdentity):
             if any(signs.is_linked_as(stem) for stem in stems):
                 names.add(name)
         return sorted(names)
+
+    @property
+    def required_by_build_files(self) -> list[str]:
+        """The other packages that CMake or meson must find. `system_packages` has their names."""
+        return self._traced.packages
+
+    @property
+    def linked_libraries(self) -> list[str]:
+        """The libraries from elsewhere that any build has linked, as in libcurl.so."""
+        return sorted({name for known in self._built_trees for name in known.tree.linked})
 
     @property
     def _built_trees(self) -> list[BuiltTree]:

@@ -12,14 +12,16 @@ from typing import Literal
 
 from packaging.requirements import Requirement
 
+from gpuwheel import backends
 from gpuwheel.backends import pytorch
 from gpuwheel.core.errors import InputError
+from gpuwheel.core.package_data import load_table
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import Recipe
-from gpuwheel.project.init.libraries import used_libraries
+from gpuwheel.project.init.libraries import is_toolkit_library, used_libraries
 from gpuwheel.project.init.remarks import Remarks
 from gpuwheel.project.init.requirements import declared_needs, missing_build_requires
-from gpuwheel.project.init.sources import is_auxiliary, read_sources
+from gpuwheel.project.init.sources import SourceFacts, is_auxiliary, read_sources
 from gpuwheel.project.init.tracing.build import Tracer
 from gpuwheel.project.init.tracing.trace import BuildInput, Scenario, Trace, is_file
 from gpuwheel.project.pyproject import Pyproject, read_pyproject
@@ -102,6 +104,8 @@ class TracedNeeds:
     """The Python packages that it requires at run time, wherever it states them."""
     libraries: dict[str, list[str]]
     """The values of `libraries` that it includes or links, by back end."""
+    packages: list[str]
+    """What else CMake or meson is certain to require, such as CURL."""
 
 
 def trace_needs(directory: Path, shape: Shape, table: Recipe, cells: Sequence[Cell]) -> TracedNeeds:
@@ -113,6 +117,8 @@ def trace_needs(directory: Path, shape: Shape, table: Recipe, cells: Sequence[Ce
         if cell.version and cell.backend not in libraries:
             sources = read_sources(directory, directory, {*trace.paths(), *trace.scripts})
             libraries[cell.backend] = used_libraries(cell.backend, trace, sources)
+            if trace.torch_extensions and cell.backend == "rocm":
+                libraries[cell.backend] += _libraries_after_hipify(trace, sources)
 
     build_requires: list[str] = []
     dependencies: list[Requirement] = []
@@ -126,9 +132,31 @@ def trace_needs(directory: Path, shape: Shape, table: Recipe, cells: Sequence[Ce
         build_requires=[Requirement(text) for text in build_requires],
         dependencies=dependencies,
         libraries=libraries,
+        packages=_required_packages(traces),
     )
     logger.debug("the build files show %s", needs)
     return needs
+
+
+def _libraries_after_hipify(trace: Trace, sources: SourceFacts) -> list[str]:
+    """List what CUDA sources use of ROCm, once PyTorch has translated them during the build."""
+    offered = backends.get("rocm").toolkit.library_signs()
+    libraries = [name for name in used_libraries("cuda", trace, sources) if name in offered]
+    if any(header.startswith("cub/") for header in sources.headers):
+        libraries.append("cub")
+    return libraries
+
+
+def _required_packages(traces: Sequence[Trace]) -> list[str]:
+    table = load_table("gpuwheel.project.init", "names")["packages"]
+    # Every recipe has a compiler and what comes with it, and asks for Python's packages itself.
+    supplied = {*table["present"], *table["pypi"]} - {"git", "pkgconfig"}
+    names: set[str] = set()
+    for trace in traces:
+        names.update(name for name, (_, is_certain) in trace.packages.items() if is_certain)
+    return sorted(
+        name for name in names if name.lower() not in supplied and not is_toolkit_library(name)
+    )
 
 
 def _may_run_cmake(pyproject: Pyproject, traces: Sequence[Trace], cells: Sequence[Cell]) -> bool:

@@ -20,6 +20,10 @@ _MAKES_TARGET = re.compile(
 _MAKES_EXTENSION = re.compile(r"python3?_add_library|swig_add_library|\w+_add_module")
 _TAKES_FLAGS = re.compile(r"\w*_compile_options|add_(definitions|custom_\w+)|set_\w*propert\w+")
 _TAKES_PATHS = re.compile(r"\w*include_directories|target_sources|configure_file|install")
+_PKG_CONFIG_KEYWORDS = (
+    *("REQUIRED", "QUIET", "IMPORTED_TARGET", "GLOBAL"),
+    *("NO_CMAKE_PATH", "NO_CMAKE_ENVIRONMENT_PATH"),
+)
 _SCOPES = ("PUBLIC", "PRIVATE", "INTERFACE")
 _FETCHES = re.compile(r"cpm(add|find)package|externalproject_add|rapids_cpm_find")
 # This stands for CMake's list of all that a toolkit compiles.
@@ -60,6 +64,8 @@ class CmakeEffects:
                 self._variables.set(f"CMAKE_{language}_COMPILER", "compiler" if is_there else "")
             case ["find_package", name, *words]:
                 self._find_package(name, words)
+            case ["pkg_check_modules", _, *words] if "REQUIRED" in words:
+                self._note_pkg_config_modules(words)
             case ["target_link_libraries" | "link_libraries", *libraries]:
                 self._link(libraries)
             case ["cuda_select_nvcc_arch_flags", output, *wanted]:
@@ -208,6 +214,13 @@ class CmakeEffects:
                 variables.cache["TORCH_CUDA_ARCH_LIST"] = listed
         if name in ("Torch", "pybind11", "nanobind") or "Development.Module" in words:
             self._trace.has_extension = True
+
+    def _note_pkg_config_modules(self, words: Sequence[str]) -> None:
+        """Record the modules among a command's words."""
+        for word in words:
+            name = re.split(r"[<>= ]", word)[0]
+            if re.fullmatch(r"[A-Za-z][\w.+-]*", name) and name not in _PKG_CONFIG_KEYWORDS:
+                self._trace.note_package(name, self._where, certain=self._variables.is_certain)
 
     def _find_toolkit(self, name: str, backend: str, words: Sequence[str]) -> None:
         variables = self._variables
