@@ -211,6 +211,7 @@ class Package(PackageIdentity):
             self.cells,
             self.table,
             uses_pytorch=self.uses_pytorch,
+            uses_cmake=self.uses_cmake,
             uses_hipblaslt=self.uses_hipblaslt,
             directory=self.directory,
         )
