@@ -24,6 +24,7 @@ _NOTICES = {
     "MPL-2.0": r"mozilla public license (version|v) 2 0",
     "Unlicense": r"free and unencumbered software released into the public domain",
 }
+_SHORT_LICENSES = ("0BSD", "BSD-2-Clause", "BSD-3-Clause", "ISC", "MIT", "Zlib")
 _BSD = re.compile(
     r"redistribution and use in source and binary forms with or without modification are permitted"
     r"(?P<clauses>.{200,1500}?)this software is provided"
@@ -67,7 +68,7 @@ def licenses_of_file(path: Path) -> list[License]:
     except UnicodeDecodeError:
         return []
     # It allows a difference of 5%, which is room for a further condition in a short licence.
-    rare = License.named(name) if name and name not in _NOTICES and "BSD" not in name else None
+    rare = License.named(name) if name and name not in _SHORT_LICENSES else None
     return [rare] if rare else []
 
 
@@ -105,7 +106,9 @@ def _recognized(words: str) -> list[tuple[str, int]]:
             found.append((name, match.start()))
     for match in _BSD.finditer(words):
         count = len(_BSD_CLAUSE.findall(match["clauses"]))
-        if len(match["clauses"]) <= _LONGEST_BSD.get(count, 0):
+        # The Clear BSD licence adds a sentence that withholds patents.
+        is_plain = "patent" not in match["clauses"]
+        if is_plain and len(match["clauses"]) <= _LONGEST_BSD.get(count, 0):
             found.append((f"BSD-{count}-Clause", match.start()))
 
     # A whole text ends with a sample notice, which says nothing of the project.
