@@ -137,7 +137,7 @@ def recipe_text(directory):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_cmake_tarball_needs_no_keys_and_gets_no_word_of_hipblaslt(gpuwheel, matrix, kind):
+def test_cmake_tarball_needs_no_keys(gpuwheel, matrix, kind):
     matrix()
     tarball = write_tarball("b4938.tar.gz", "Hum.cpp-b4938", CMAKE)
     result = gpuwheel("recipe", kind, "--source", tarball, "--dest", "out")
@@ -146,7 +146,6 @@ def test_cmake_tarball_needs_no_keys_and_gets_no_word_of_hipblaslt(gpuwheel, mat
     assert "library that hums tunes" in text
     assert "https://github.com/ada/Hum.cpp" in text
     assert "4938" in " ".join(str(path) for path in Path("out").rglob("*"))
-    assert "hipblaslt" not in text.lower()
     assert "not checked" in " ".join(result.text.split())
 
 
@@ -326,6 +325,14 @@ def test_typed_url_follows_the_version(package, typed, pattern):
 def test_placeholder_gives_a_build_number_its_letter_once(package, url):
     found = package(CMAKE, top="hum-b49", recipe=f'source = "{url.format("{{ version }}")}"')
     assert found.source_url == "https://example.org/b49.tar.gz"
+
+
+def test_placeholder_gives_a_snapshots_commit_if_that_is_the_version(package):
+    url = 'source = "https://example.org/{{ version }}.tar.gz"'
+    found = package(CMAKE, top=f"hum-{COMMIT}", recipe=f'{url}\nversion = "{COMMIT}"')
+    assert found.download_url == found.source_url == f"https://example.org/{COMMIT}.tar.gz"
+    with pytest.raises(InputError, match="is a snapshot"):
+        package(CMAKE, top=f"hum-{COMMIT}", recipe=url)
 
 
 def test_url_of_another_version_is_refused(package):

@@ -23,7 +23,7 @@ from gpuwheel.distros.shape import shape_of
 from gpuwheel.distros.source import SourceArchive
 from gpuwheel.distros.spelling import one_line
 from gpuwheel.distros.upstream import VERSION_PLACEHOLDER, Upstream
-from gpuwheel.distros.versions import VERSION_SYMBOL, VersionedText, parse_version
+from gpuwheel.distros.versions import VERSION_SYMBOL, VersionedText, is_commit, parse_version
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import Recipe
 from gpuwheel.project.about import ProjectInfo, read_project_info
@@ -138,7 +138,8 @@ class PackageIdentity:
     @property
     def upstream_version(self) -> str:
         """The text for which the version's symbol stands in a `VersionedText`."""
-        return self.chosen_version.upstream.text
+        is_packed_here = self.release is None and not self.table.source
+        return str(self.version) if is_packed_here else self.chosen_version.upstream.text
 
     @property
     def commit(self) -> str:
@@ -352,6 +353,13 @@ class PackageIdentity:
     def _typed_source(self) -> str:
         if not VERSION_PLACEHOLDER.search(self.table.source):
             return self.table.source
+        if is_commit(self.table.version):
+            return VERSION_PLACEHOLDER.sub(self.table.version, self.table.source)
+        if self.commit:
+            raise InputError(
+                "`source` under [recipe] has {{ version }}, but the archive is a snapshot",
+                tip=f"Write its commit, {self.commit}, into the URL.",
+            )
         prefix = self.chosen_version.upstream.prefix
         stated = parse_version(self.table.version)
         if prefix == "v" and not (stated and stated.prefix):

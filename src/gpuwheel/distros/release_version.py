@@ -1,6 +1,7 @@
 """Decide which version a source archive is, from all that it and the matrix say."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
@@ -94,7 +95,8 @@ def _parse_stated(stated: str) -> UpstreamVersion | None:
     if stated and typed is None:
         tip = "Set `version` under [recipe] to one such as 1.2, v1.2rc1, b4938 or 2024-05-01."
         raise InputError(f"Invalid version: '{stated}'", tip=tip)
-    return typed
+    # No tag has an epoch, or a local part such as +cu130.
+    return replace(typed, text=re.sub(r"^.*!|\+.*", "", typed.text)) if typed else None
 
 
 def _version_of_files(
