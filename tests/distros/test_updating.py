@@ -671,7 +671,7 @@ def test_command_merges_stops_and_goes_on(gpuwheel, write_recipe_matrix, kind):
     Path("setup.py").touch()
     keys = {"name": '"small"', "version": '"1.0"', "summary": '"First words"'}
     matrix = write_recipe_matrix("[[build]]\ncpu = true", **keys)
-    pattern = {"rpm": "*.spec", "ebuild": "*.ebuild", "deb": "control"}[kind]
+    pattern = {"rpm": "*.spec", "ebuild": "*.ebuild", "deb": "debian/control"}[kind]
     assert gpuwheel("recipe", kind).status == 0
     (main,) = Path("recipes").rglob(pattern)
     replace_in(main, "First words", "My words")
