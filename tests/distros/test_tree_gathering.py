@@ -1,6 +1,5 @@
 """Which builds a recipe takes its files from, and what it says when it has none to trust."""
 
-import contextlib
 import io
 import shutil
 import tarfile
@@ -13,6 +12,7 @@ from gpuwheel import distros
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import sha256_of
 from gpuwheel.distros.recipes import prepare_recipe
+from gpuwheel.distros.state import state_directory
 from gpuwheel.distros.system_packages import system_packages
 from gpuwheel.distros.trees import gathering
 from gpuwheel.distros.trees.reporting import tree_findings
@@ -84,22 +84,16 @@ class Packager:
         fields |= {"kind": kind, "source_files": source.files}
         BuildRecord(**stamp.as_json() | fields | changes).write(path.with_name("build.json"))
 
-    @contextlib.contextmanager
     def recipe(self):
-        """Give the recipe, with the trees of the wheelhouse and of the directory `state`."""
         matrix = load_matrix(self.path)
-        wheelhouse = Path("wheelhouse")
-        with prepare_recipe(
-            matrix, distros.get("rpm"), Path("out"), release=None, wheelhouse=wheelhouse
-        ) as recipe:
-            yield gathering.with_known_trees(
-                recipe, matrix, wheelhouse=wheelhouse, state=Path("state")
-            )
+        rpm = distros.get("rpm")
+        return prepare_recipe(matrix, rpm, Path("out"), release=None, wheelhouse=Path("wheelhouse"))
 
     def store(self, recipe):
-        Path("state").mkdir(exist_ok=True)
+        state = state_directory("rpm", Path("out"), "demo")
+        state.mkdir(parents=True, exist_ok=True)
         for name, content in gathering.tree_files(recipe).items():
-            Path("state", name).write_bytes(content)
+            (state / name).write_bytes(content)
 
 
 @pytest.fixture
@@ -220,7 +214,7 @@ def test_a_version_bump_keeps_the_lists_and_calls_them_a_guess(packager):
         packager.store(old)
 
     replace_in(Path("project/CMakeLists.txt"), "1.2.3", "1.3.0")
-    for stale in ("state", "wheelhouse"):
+    for stale in ("out", "wheelhouse"):
         Path(stale).rename("aside")
         with packager.recipe() as new:
             assert names(new.package.trees["cpu"]) == before
@@ -353,6 +347,20 @@ def test_every_distros_packages_give_one_tree_which_outranks_the_wheelhouses(pac
     replace_in(packager.path, "[project]\n", "[project]\ncmake = { TOOLS = true }\n")
     with packager.recipe() as changed:
         assert gathering.needs_first_pass(changed, cell)
+
+
+@pytest.mark.parametrize(
+    ("destination", "place"), [("lib", "fixed-lib"), ("${CMAKE_INSTALL_LIBDIR}", "lib")]
+)
+def test_a_project_that_spells_out_lib_is_known_to_ignore_the_distros_directory(
+    packager, destination, place
+):
+    install = f"install(TARGETS demo LIBRARY DESTINATION {destination})\n"
+    packager.start({"CMakeLists.txt": CMAKE["CMakeLists.txt"] + install})
+    packager.add_archive()
+    with packager.recipe() as recipe:
+        assert {path.place for path in recipe.package.trees["cpu"].of("library")} == {place}
+        assert ("ignores CMAKE_INSTALL_LIBDIR" in said(recipe)) == (place == "fixed-lib")
 
 
 def test_files_that_a_reviewer_would_object_to_are_reported(packager):

@@ -6,6 +6,7 @@
   drives those three.
 - `combining` sets what all back ends install apart from what each one adds, and lets the matrix's
   keys win. Templates see the result as `package.trees`.
-- `gathering` finds the builds that speak for a recipe, with the help of `fingerprints`. `storing`
-  keeps their trees beside the recipe, and `reporting` says what no build has shown.
+- `gathering` finds the builds that speak for a recipe, with the help of `fingerprints` and
+  `cmake_files`. `storing` keeps their trees beside the recipe, and `reporting` says what no build
+  has shown.
 """

@@ -17,6 +17,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.package import Package
 from gpuwheel.distros.trees import fingerprints, reading, storing
+from gpuwheel.distros.trees.cmake_files import read_cmake_declarations
 from gpuwheel.distros.trees.model import BuiltTree, InstallTree, build_name
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
@@ -30,10 +31,6 @@ _SETTINGS_THAT_CHANGE_FILES = ("cmake", "env", "config-settings", "before-build"
 # As in whisper.cpp-1.9.2+rocm6.4-linux_x86_64.tar.gz.
 _ARCHIVE_NAME = re.compile(r"(?P<name>.+)-(?P<version>[^-+]+)(\+[^-]+)?-[^-]+\.tar\.gz")
 _NO_VERSION = "0"
-_LIBRARY_TARGET = re.compile(
-    r"(?i:add_library)\s*\(\s*(?P<name>[\w.+-]+)(?![\w.+-])(?![^)]*\b(IMPORTED|ALIAS|INTERFACE)\b)"
-    r"\s*(?P<static>STATIC\b)?"
-)
 
 
 class _UnusableBuildError(Exception):
@@ -239,29 +236,20 @@ def _is_same_project(name: str, package: Package, cell: Cell) -> bool:
 
 
 def _tree_of_archive(artifact: Artifact, cell: Cell, package: Package, version: str) -> InstallTree:
-    names = fingerprints.build_files(package.directory)
-    texts = [(package.directory / name).read_text("utf-8", errors="replace") for name in names]
-    targets = list(_LIBRARY_TARGET.finditer("\n".join(texts)))
-    tree = reading.tree_of_archive(artifact.path, cell, version, [each["name"] for each in targets])
-
-    # Fedora and Gentoo turn this on, and then a library of no stated kind is another file.
-    if "BUILD_SHARED_LIBS" not in cell.settings.cmake:
-        static = {path.name for path in tree.of("static-library")}
-        for target in targets:
-            if (
-                not target["static"]
-                and f"lib{target['name']}.a" in static
-                and not _has_shared(tree, target["name"])
-            ):
-                raise _UnusableBuildError(
-                    f"lib{target['name']}.a is static only for want of BUILD_SHARED_LIBS, which "
-                    "distros turn on. Set that under [project.cmake]"
-                )
+    declared = read_cmake_declarations(package.directory)
+    tree = reading.tree_of_archive(artifact.path, cell, version, declared)
+    if "BUILD_SHARED_LIBS" in cell.settings.cmake:
+        return tree
+    # Fedora and Gentoo turn that on, and then a library of no stated kind is another file.
+    static = {path.name for path in tree.of("static-library")}
+    shared = {path.name for path in tree.of("library-link", "private-library")}
+    for name in sorted(declared.libraries_of_no_kind):
+        if f"lib{name}.a" in static and f"lib{name}.so" not in shared:
+            raise _UnusableBuildError(
+                f"lib{name}.a is static only for want of BUILD_SHARED_LIBS, which distros turn on. "
+                "Set that under [project.cmake]"
+            )
     return tree
-
-
-def _has_shared(tree: InstallTree, target: str) -> bool:
-    return any(path.name.startswith(f"lib{target}.so") for path in tree.paths)
 
 
 def _doubt_about(

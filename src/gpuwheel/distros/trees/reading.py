@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.distros.package import Package
 from gpuwheel.distros.trees.classifying import classify
+from gpuwheel.distros.trees.cmake_files import CmakeDeclarations
 from gpuwheel.distros.trees.model import InstallTree
 from gpuwheel.distros.trees.unpacking import (
     InstalledFile,
@@ -53,10 +54,20 @@ def tree_of_wheel(wheel: Artifact, cell: Cell, version: str) -> InstallTree:
     return replace(tree, requirements=tuple(requirements))
 
 
-def tree_of_archive(path: Path, cell: Cell, version: str, targets: Collection[str]) -> InstallTree:
-    """Read the archive of a CMake project, whose files declare libraries with these names."""
+def tree_of_archive(
+    path: Path, cell: Cell, version: str, declared: CmakeDeclarations
+) -> InstallTree:
+    """Read the archive of a CMake project."""
     installed = unpack_archive(path)
-    files = [file for file in installed.files if not _is_bundled(file, installed.files, targets)]
+    files = [
+        file
+        for file in installed.files
+        if not _is_bundled(file, installed.files, declared.libraries)
+    ]
+    if declared.ignores_libdir:
+        files = [
+            replace(file, place="fixed-lib") if file.place == "lib" else file for file in files
+        ]
     return classify(replace(installed, files=files), version=version, backend=cell.backend)
 
 
