@@ -301,6 +301,21 @@ def test_stale_version_is_refused(gpuwheel, matrix, files, top):
     assert not Path("recipes").exists()
 
 
+@pytest.mark.parametrize(
+    ("files", "top", "stated"),
+    [
+        (python_project('version = "0.0.0"\nlicense = "MIT"'), "hum-1.2", ""),
+        (python_project('version = "1.2.dev0"\nlicense = "MIT"'), "hum-1.2", ""),
+        (python_project('license = "MIT"', VERSION="0.9"), "hum-1.2", ""),
+        (CMAKE | {"CMakeLists.txt": "project(hum VERSION 7.0)"}, "hum-1.2-Source", "1.2"),
+        (CMAKE | {"CMakeLists.txt": "project(hum VERSION 1.2)"}, "hum", "1.2"),
+    ],
+)
+def test_version_that_says_nothing_of_the_release_is_passed_over(package, files, top, stated):
+    found = package(files, top=top, recipe=f'version = "{stated}"', file_name="copy-2.tar.gz")
+    assert str(found.version) == "1.2"
+
+
 # Its URL.
 
 
@@ -458,6 +473,7 @@ def test_bundled_code_and_copyrights(package):
     ]
     assert found.license_with_bundled.spdx == "MIT AND BSD-2-Clause AND Zlib"
     assert "third_party/mystery" in said(found, "warning")
+    assert "zed (BSD-2-Clause)" in said(package(files, recipe='license = "MIT"'), "note")
 
 
 # Its build.

@@ -11,7 +11,7 @@ from gpuwheel.distros.copyrights import Copyright, copyrights_in
 from gpuwheel.distros.license_texts import license_of_header, licenses_of_file
 from gpuwheel.distros.licenses import License
 from gpuwheel.distros.project_copy import ProjectCopy
-from gpuwheel.distros.versions import parse_archive_name
+from gpuwheel.distros.versions import letters_of, parse_archive_name
 from gpuwheel.project.about import is_license_file
 from gpuwheel.project.build_files import read_cmake_project
 
@@ -55,14 +55,14 @@ def find_bundled(tree: ProjectCopy, own_names: Collection[str]) -> list[BundledC
 
     `own_names` are the project's, since a well-known library is not bundled in itself.
     """
-    own = {_folded(name) for name in own_names}
-    known = {path: name for path, name in _known_libraries(tree) if _folded(name) not in own}
+    own = {letters_of(name) for name in own_names}
+    known = {path: name for path, name in _known_libraries(tree) if letters_of(name) not in own}
     found: dict[str, str] = {}
     for path in sorted({*_vendored_paths(tree), *_licensed_directories(tree)}):
         name = parse_archive_name(PurePosixPath(path).name).project
         if path in tree.files:
             name = PurePosixPath(path).stem
-        if _folded(name) not in own and not any(_is_within(path, other) for other in found):
+        if letters_of(name) not in own and not any(_is_within(path, other) for other in found):
             found[path] = name or PurePosixPath(path).name
     for path, name in known.items():
         outer = [other for other in found if _is_within(path, other)]
@@ -128,7 +128,7 @@ def _licensed_directories(tree: ProjectCopy) -> Iterator[str]:
 def _is_only_a_wrapper(tree: ProjectCopy, directory: str, its_name: str, library: str) -> bool:
     """Say whether a vendored directory is the known library that was found within it."""
     code = [name for name in tree.code if _is_within(name, directory)]
-    return _folded(library) in _folded(its_name) or len(code) <= 2
+    return letters_of(library) in letters_of(its_name) or len(code) <= 2
 
 
 def _describe(tree: ProjectCopy, path: str, name: str) -> BundledCode:
@@ -211,7 +211,3 @@ def _table() -> dict[str, Any]:
 
 def _is_within(path: str, directory: str) -> bool:
     return path == directory or path.startswith(f"{directory}/")
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"[-_.]", "", name).lower()

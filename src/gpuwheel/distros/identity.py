@@ -290,13 +290,13 @@ class PackageIdentity:
         urls = [self.table.source, self.table.homepage, *self.info.urls]
         if self.release:
             names.insert(0, name_of_release(self.release, self.info).project)
-        repository = upstream.find_repository(urls, names, self.directory)
+        repository = upstream.find_repository(urls, names, self.sources)
         if repository is None:
             return found
         found = replace(found, forge=repository.forge, repository=repository.path)
         version = self.chosen_version.upstream
         known = upstream.find_tag_prefix(
-            repository, version, self.release, self.table.source, self.directory
+            repository, version, self.release, self.table.source, self.sources
         )
         prefix = "v" if known is None else known
         tag = VersionedText("" if self.commit else prefix + VERSION_SYMBOL, version.text)
@@ -377,7 +377,7 @@ class PackageIdentity:
 
 def _is_name_of_repository(name: str, package: PackageIdentity) -> bool:
     urls = [package.table.source, package.table.homepage, *package.info.urls]
-    repository = upstream.find_repository(urls, [name], package.directory)
+    repository = upstream.find_repository(urls, [name], package.sources)
     return repository is not None and repository.name.lower() == name.lower()
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel import backends
+from gpuwheel.distros.project_copy import ProjectCopy
 from gpuwheel.matrix.cell import Cell
 
 _BUILD_FILES = ("setup.py", "pyproject.toml", "CMakeLists.txt", "cmake/*.cmake", "meson.build")
@@ -43,12 +44,12 @@ def implied_settings(
     if directory is None:
         return ImpliedSettings(env, {})
 
-    scripts = [_read(path) for pattern in _BUILD_FILES for path in sorted(directory.glob(pattern))]
-    text = "\n".join([*scripts, *cell.settings.before_build])
+    files = ProjectCopy(directory)
+    text = "\n".join([files.texts_matching(*_BUILD_FILES), *cell.settings.before_build])
     env |= {name: template for name, template in _OWN_VARIABLES.items() if name in text}
-    if not uses_cmake or not any(directory.rglob("CMakeLists.txt")):
+    if not uses_cmake or not files.cmake_files:
         return ImpliedSettings(env, {})
-    if _ASKS_FOR_OLD_CMAKE.search(_read(directory / "CMakeLists.txt")):
+    if _ASKS_FOR_OLD_CMAKE.search(files.text_of("CMakeLists.txt")):
         env["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
     variables = backend.build.cmake_target_variables
     return ImpliedSettings(env, {name: _template(dialect) for name, dialect in variables.items()})
@@ -57,7 +58,3 @@ def implied_settings(
 def _template(dialect: str) -> str:
     # Both of PyTorch's dialects share one symbol in a recipe.
     return f"{{{{ targets.{dialect.removesuffix('_unchecked')} }}}}"
-
-
-def _read(path: Path) -> str:
-    return path.read_text("utf-8", errors="replace") if path.is_file() else ""

@@ -48,6 +48,11 @@ class ProjectCopy:
     def text_of(self, name: str) -> str:
         return self.start_of(name, -1)
 
+    def texts_matching(self, *patterns: str) -> str:
+        """Join the texts of the files that match these glob patterns."""
+        paths = [path for pattern in patterns for path in sorted(self.directory.glob(pattern))]
+        return "\n".join(self.text_of(str(path.relative_to(self.directory))) for path in paths)
+
     def is_auxiliary(self, name: str) -> bool:
         """Say whether a file is of the tests, manual or scripts, or of uninstalled examples."""
         directories = PurePosixPath(name).parts[:-1]

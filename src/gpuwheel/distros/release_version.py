@@ -15,7 +15,7 @@ from gpuwheel.distros.versions import (
     parse_version,
     snapshot_version,
 )
-from gpuwheel.project.about import ProjectInfo
+from gpuwheel.project.about import VERSION_FILE, ProjectInfo
 
 BRANCHES = ("main", "master", "develop", "dev", "trunk", "HEAD")
 """What a forge puts in the place of the version when it packs a branch."""
@@ -38,7 +38,7 @@ def choose_version(stated: str, info: ProjectInfo, release: SourceArchive | None
     A release is what it says it is. Raise InputError if the matrix calls it something else, since
     the archive would then be stored under the name of another version.
     """
-    declared = _declared_version(info)
+    declared = _declared_version(info, has_release=release is not None)
     if release is None:
         return _version_of_files(stated, info, declared)
 
@@ -48,7 +48,10 @@ def choose_version(stated: str, info: ProjectInfo, release: SourceArchive | None
     if commit:
         return _version_of_snapshot(typed, declared, release, commit)
 
-    own = _own_versions(named.version, declared, is_binding=info.is_python)
+    is_binding = info.is_python and info.version_source != VERSION_FILE
+    own = _own_versions(named.version, declared, is_binding=is_binding)
+    if declared and named.version and named.version.text not in release.top:
+        own.append(declared)  # Only the file's name has that version, and anyone may change it.
     if typed and not any(typed.is_same_release(each) for each in own):
         if named.version or (declared and info.is_python and not _same_base(typed, declared)):
             raise _clash(stated, own[0], release)
@@ -82,8 +85,10 @@ def is_of_branch(release: SourceArchive) -> bool:
     return release.top.endswith(tuple(f"-{branch}" for branch in BRANCHES))
 
 
-def _declared_version(info: ProjectInfo) -> UpstreamVersion | None:
+def _declared_version(info: ProjectInfo, *, has_release: bool) -> UpstreamVersion | None:
     declared = parse_version(info.version)
+    if declared and declared.version == Version("0") and has_release and not info.is_sdist:
+        return None  # 0.0.0 is a blank, which the project fills from its tag.
     if declared and info.is_python:
         # Python's tools write the normal form into the names of files.
         return UpstreamVersion("", str(declared.version), declared.version)
@@ -175,6 +180,8 @@ def _clash(stated: str, own: object, release: SourceArchive) -> InputError:
 
 def _no_version(info: ProjectInfo) -> InputError:
     message = (
-        f"Invalid version: '{info.version}'" if info.version else "the project states no version"
+        f"Invalid version: '{info.version}'"
+        if info.version and not parse_version(info.version)
+        else "the project states no version"
     )
     return InputError(message, tip="Set `version` under [recipe].")

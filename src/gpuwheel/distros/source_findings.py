@@ -78,6 +78,15 @@ def _about_licenses(package: PackageIdentity) -> Iterator[Finding]:
     unknown = [each.path for each in package.bundled if each.license is None]
     if unknown:
         yield _unknown(f"The licence of the bundled code in {first_few(unknown)} was not told.")
+    if package.table.license:
+        named = set(package.license.names())
+        left_out = [
+            f"{each.name} ({each.license.spdx})"
+            for each in package.bundled
+            if each.license and not each.is_auxiliary and named.isdisjoint(each.license.names())
+        ]
+        if left_out:
+            yield _note(f"`license` under [recipe] leaves out the bundled {first_few(left_out)}.")
     built = package.other_licenses_to_build
     if built and not package.table.license:
         others = "; ".join(f"{name} ({first_few(files)})" for name, files in built.items())

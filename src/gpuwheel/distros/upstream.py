@@ -7,16 +7,17 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from gpuwheel.core.errors import InputError
+from gpuwheel.distros.project_copy import ProjectCopy
 from gpuwheel.distros.source import SourceArchive, written_suffix
 from gpuwheel.distros.versions import (
     COMMIT_SYMBOL,
     VERSION_SYMBOL,
     UpstreamVersion,
     VersionedText,
+    letters_of,
     parse_archive_name,
 )
 
@@ -109,17 +110,17 @@ class ForgeRepository:
 
 
 def find_repository(
-    urls: Iterable[str], names: Iterable[str], directory: Path
+    urls: Iterable[str], names: Iterable[str], files: ProjectCopy
 ) -> ForgeRepository | None:
     """Choose among the project's stated URLs or, failing those, the links in its documents.
 
     Documents link to many projects, so a link counts only if its repository has one of `names`.
     """
-    folded = {_folded(name) for name in names}
+    folded = {letters_of(name) for name in names}
     stated = [repository for url in urls for repository, _ in _links(url)]
-    linked = Counter(repository for repository, _ in _links(_documents(directory)))
+    linked = Counter(repository for repository, _ in _links(files.texts_matching(*_DOCUMENTS)))
     for repository in [*stated, *(repository for repository, _ in linked.most_common())]:
-        if _folded(repository.name) in folded:
+        if letters_of(repository.name) in folded:
             return repository
     return next(iter(stated), None)
 
@@ -129,7 +130,7 @@ def find_tag_prefix(
     version: UpstreamVersion,
     release: SourceArchive | None,
     typed_url: str,
-    directory: Path,
+    files: ProjectCopy,
 ) -> str | None:
     """Say what the project's tags have before the version, or None if nothing shows it."""
     url = VERSION_PLACEHOLDER.sub("0.0", with_tag_prefix(typed_url, version.prefix))
@@ -148,12 +149,11 @@ def find_tag_prefix(
         return version.prefix
 
     seen: Counter[str] = Counter()
-    for linked, rest in _links(_documents(directory)):
+    for linked, rest in _links(files.texts_matching(*_DOCUMENTS)):
         match = _TAG_IN_URL.match(rest)
         if match and linked.name == repository.name and match["prefix"] in ("", "v"):
             seen[match["prefix"]] += 1
-    for workflow in sorted(directory.glob(".github/workflows/*.y*ml")):
-        seen.update(_TAG_FILTER.findall(_read(workflow)))
+    seen.update(_TAG_FILTER.findall(files.texts_matching(".github/workflows/*.y*ml")))
     return seen.most_common(1)[0][0] if seen else None
 
 
@@ -248,16 +248,3 @@ def _links(text: str) -> list[tuple[ForgeRepository, str]]:
         if forge and "/" in path and path.partition("/")[0] not in _NOT_OWNERS:
             links.append((ForgeRepository(forge, path.removesuffix(".git")), rest))
     return links
-
-
-def _documents(directory: Path) -> str:
-    paths = [path for pattern in _DOCUMENTS for path in sorted(directory.glob(pattern))]
-    return "\n".join(_read(path) for path in paths)
-
-
-def _read(path: Path) -> str:
-    return path.read_text("utf-8", errors="replace") if path.is_file() else ""
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"[-_.]", "", name).lower()

@@ -130,7 +130,7 @@ def parse_archive_name(name: str, project: str = "") -> ArchiveName:
         starts = [start for start in starts if start > len(project)]
     for start in starts:
         before = name[: max(start - 1, 0)]
-        rest = name[start:]
+        rest = re.sub(r"(?i)[-_.](src|sources?)$", "", name[start:])
         if is_commit(rest):
             return ArchiveName(before, commit=rest)
         version = parse_version(rest) if _TAG_IN_NAME.fullmatch(rest) else None
@@ -147,6 +147,11 @@ def snapshot_version(base: Version | None, date: str, commit: str) -> Version:
     text = re.sub(r"\.(post|dev)[0-9]+", "", base.public) if base else "0"
     kind = "dev" if base and base.is_devrelease else "post"
     return Version(f"{text}.{kind}{date}+git{commit[:7]}")
+
+
+def letters_of(name: str) -> str:
+    """Reduce a project's name for comparing, since py_hum's repository may be called PyHum."""
+    return re.sub(r"[-_.]", "", name).lower()
 
 
 def _folded(name: str) -> str:

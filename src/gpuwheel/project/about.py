@@ -28,6 +28,9 @@ from gpuwheel.project.readme import opening_paragraph
 # that an author has no unknown keys.
 _VALIDATED_KEYS = ("description", "classifiers", "dependencies", "requires-python")
 
+VERSION_FILE = "its version file"
+"""The `version_source` of a version that was found in a likely place, which nothing points to."""
+
 LICENSE_FILE_NAME = re.compile(
     r"(?i)(\w+[-_])?((un)?licen[cs]es?|copying[23]?|copyright|notices?)([-_.][\w.+-]*)?"
 )
@@ -151,7 +154,7 @@ def _read_build_files(
         sources = {"CMakeLists.txt": cmake}
     name = _merged(declared | sources).get("name", "") if is_python else ""
     version = build_files.find_version_in_files(directory, name)
-    return sources | {"its version file": {"version": version} if version else {}}
+    return sources | {VERSION_FILE: {"version": version} if version else {}}
 
 
 def _merged(sources: dict[str, dict[str, Any]]) -> dict[str, Any]:
