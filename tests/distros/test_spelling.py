@@ -110,5 +110,5 @@ def test_text_stays_text_in_make_and_in_rpms_scripts(text):
     command = deb.make_command(f"cat <<'END'\n{text}\nEND")
     rules += f'all:\n\t@printf "%s\\n" "$$A" $(B); sh -ec {command}\n'
     assert run("make", "-sf-", input=rules) == f"{text}\n{text}a;b\n{text}\n"
-    word = run("rpm", "--define", 'list "a;b"', "--eval", rpm.rpm_word(f"{text}\0list\0"))
+    word = run("rpm", "--define", "bare_list a;b", "--eval", rpm.rpm_word(f"{text}\0list\0"))
     assert run("sh", "-c", f"printf %s {word}") == f"{text}a;b"

@@ -1,11 +1,13 @@
 """Write an RPM spec, and build it with rpmbuild."""
 
 import re
-import shlex
+import shutil
+from importlib import resources
 from pathlib import Path
 
 from packaging.version import Version
 
+from gpuwheel.core.findings import Finding
 from gpuwheel.distros.base import (
     Distro,
     DistroRecipe,
@@ -13,27 +15,13 @@ from gpuwheel.distros.base import (
     ImageLayer,
     PackageBuild,
     RecipeFiles,
-    mounts_toolkit,
 )
-from gpuwheel.distros.deb.apt import apt_layers
-from gpuwheel.distros.rpm import spelling
+from gpuwheel.distros.rpm import real_files, rpmbuild, spelling
+from gpuwheel.distros.rpm.conditions import BACKEND_CONDITIONS
+from gpuwheel.distros.rpm.findings import spec_findings
+from gpuwheel.distros.rpm.spec import SpecParts, is_from_pypi, source_package_name
 from gpuwheel.matrix.cell import Cell
 
-_TOOLS_ON_FEDORA = [
-    "rpm-build",
-    "rpmautospec",
-    "python3-devel",
-    "python3-pip",
-    "pyproject-rpm-macros",
-]
-_TOOLS_ON_DEBIAN = ["rpm", "python3-build", "file", "cpio", "elfutils"]
-# These put every package straight into out/, with no directory for each architecture.
-_OUTPUT_MACROS = {
-    "_topdir": "/work/top",
-    "_rpmdir": "/work/out",
-    "_srcrpmdir": "/work/out",
-    "_build_name_fmt": "%%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm",
-}
 _SOURCE_OR_DEBUG_PACKAGE = re.compile(r"\.src\.rpm$|-(debuginfo|debugsource)-")
 
 
@@ -43,71 +31,58 @@ class RpmDistro(Distro):
     name = "rpm"
     backends = ("rocm", "cuda", "cpu")
     filters = spelling.FILTERS
+    where_to_get_files = real_files.WHERE_TO_GET_FILES
 
     def spell_version(self, version: Version) -> str:
         return spelling.spell_version(version)
 
-    def render(self, recipe: DistroRecipe, fill: FillTemplate) -> RecipeFiles:
+    def archive_name(self, recipe: DistroRecipe) -> str:
         package = recipe.package
-        # Fedora names the source package of a Python project with no library python-<name>.
-        name = package.name if package.sonames else f"python-{package.name}"
-        runner_modules = list(recipe.smoke_runner)[1:]  # The first file is the script.
-        return {
-            f"{name}.spec": fill("spec", name=name, runner_modules=runner_modules),
-            **recipe.patch_files(),
-            **recipe.smoke_runner_files(),
-        }
+        if is_from_pypi(package):
+            name = f"{package.upstream.pypi_file_name}-{package.upstream_version}"
+            return name + recipe.archive.suffix
+        return super().archive_name(recipe)
+
+    def render(self, recipe: DistroRecipe, fill: FillTemplate) -> RecipeFiles:
+        name = source_package_name(recipe.package)
+        spec = fill(
+            "spec",
+            name=name,
+            spec=SpecParts(recipe),
+            macros=BACKEND_CONDITIONS,
+            runner_modules=list(recipe.smoke_runner)[1:],  # The first file is the script.
+        )
+        return {f"{name}.spec": spec, **recipe.patch_files(), **recipe.smoke_runner_files()}
+
+    def findings(self, recipe: DistroRecipe) -> list[Finding]:
+        return spec_findings(recipe.package)
 
     def default_image(self, cell: Cell) -> str:
         return "docker.io/library/fedora:latest"
 
     def image_layers(self, build: PackageBuild) -> list[ImageLayer]:
-        if build.is_foreign:
-            return apt_layers(build, _TOOLS_ON_DEBIAN)
-        groups = [_TOOLS_ON_FEDORA, *build.dependency_groups(self.name)]
-        return [ImageLayer(f"dnf install -y {shlex.join(group)}") for group in groups]
+        return rpmbuild.image_layers(build)
+
+    def add_stand_ins(self, work: Path) -> None:
+        _copy_own_directory("stand_ins", work / "macros/redhat")
+        _copy_own_directory("on_debian", work / "on_debian")
+
+    def add_real_files(self, directory: Path, work: Path) -> None:
+        real_files.copy_real_macros(directory, work / "macros")
+        _copy_own_directory("on_debian", work / "on_debian")
 
     def build_script(self, build: PackageBuild) -> str:
-        rpmbuild = _rpmbuild_command(build)
-        commands = []
-        if build.is_foreign:
-            commands.append("cp stand_ins/macros ~/.rpmmacros")
-        # Build from the source package, as mock does, which shows that it is complete.
-        commands += [
-            "cp source/* recipe/",
-            f"{rpmbuild} --define='_sourcedir /work/recipe' -bs recipe/*.spec",
-            f"{rpmbuild} --rebuild out/*.src.rpm",
-        ]
-        return "\n".join(commands)
+        return rpmbuild.build_script(build)
+
+    def install_script(self, build: PackageBuild) -> str:
+        return rpmbuild.install_script(build)
 
     def is_installable(self, path: Path) -> bool:
         return path.suffix == ".rpm" and not _SOURCE_OR_DEBUG_PACKAGE.search(path.name)
 
 
-def _rpmbuild_command(build: PackageBuild) -> str:
-    """Return the shell words that start rpmbuild with the cell's switches and targets."""
-    backend = build.cell.backend
-    offered = build.recipe.package.backends
-    switches: dict[str, bool] = {
-        name: name == backend for name in ("rocm", "cuda") if name in offered
-    }
-    switches["hipblaslt"] = build.uses_hipblaslt
-
-    words = ["rpmbuild"]
-    for name, is_on in switches.items():
-        words.append(f"--with={name}" if is_on else f"--without={name}")
-    for name, value in build.target_symbols.items():
-        words.append(f'--define={name} "{value}"')
-    for name, value in _OUTPUT_MACROS.items():
-        words.append(f"--define={name} {value}")
-    # rpm's database knows neither Debian's packages nor the mounted CUDA toolkit.
-    if build.is_foreign or mounts_toolkit(build.cell):
-        words.append("--nodeps")
-
-    command = shlex.join(words)
-    if backend == "cuda":
-        command += ' --define="cuda_home $CUDA_PATH"'
-    return command
+def _copy_own_directory(name: str, target: Path) -> None:
+    shutil.copytree(str(resources.files(__package__) / name), target)
 
 
 DISTRO = RpmDistro()

@@ -10,7 +10,7 @@ from gpuwheel.distros.spelling import NO_BREAK_SPACE
 
 def spell_version(version: Version) -> str:
     """Spell a version without its epoch, which has a tag of its own."""
-    return spelling.version_with_tildes(version, post_marker="^post")
+    return spelling.version_with_tildes(version, post_marker="^post", snapshot="^{date}git{commit}")
 
 
 def rpm_text(text: str) -> str:
@@ -18,6 +18,19 @@ def rpm_text(text: str) -> str:
     escaped = text.replace("%", "%%")
     # A backslash at the end would join the next line to this one.
     return re.sub(r"\\$", rf"\\{NO_BREAK_SPACE}", escaped)
+
+
+def rpm_summary(text: str) -> str:
+    """Escape a summary, and start it with a capital unless its first word is a name."""
+    first_word = text.partition(" ")[0]
+    if first_word.isalpha() and first_word.islower():
+        text = text[0].upper() + text[1:]
+    return rpm_text(text)
+
+
+def rpm_comment(text: str) -> str:
+    """Wrap and escape a comment, in which rpm would expand macros too."""
+    return "\n".join(f"# {rpm_text(line)}" for line in spelling.wrap_description(text))
 
 
 def rpm_description(text: str) -> str:
@@ -34,15 +47,34 @@ def rpm_description(text: str) -> str:
 def rpm_word(value: str) -> str:
     """Quote a setting's value as one word of a script in the spec.
 
-    A target symbol becomes a macro. Like Fedora's own lists of GPUs, the macro brings its quotes.
+    A target symbol becomes a macro within quotes. Fedora's own lists of GPUs bring their quotes,
+    and a packager's may not, so the spec defines `bare_<symbol>`, which never has any.
     """
     return spelling.shell_word(
-        value, escape_text=rpm_text, spell_symbol=lambda name: f"%{{{name}}}"
+        value, escape_text=rpm_text, spell_symbol=lambda name: f'"%{{bare_{name}}}"'
     )
 
 
+def rpm_path(directory: str, glob: str, suffix: str = "") -> str:
+    """Write a path for %files, below a directory that is a macro."""
+    # The versions of rpm quote in different ways, and all take a question mark for any character.
+    name = re.sub(r"[^\w./+*@,=:~\[\]-]", "?", glob)
+    return f"{directory}/{name}{suffix}"
+
+
+def rpm_regex(glob: str) -> str:
+    """Turn a glob into a regular expression that a macro can hold, and so has no backslash."""
+    return re.sub(r"[^\w*\[\]-]", lambda match: _as_class(match[0]), glob).replace("*", ".*")
+
+
+def _as_class(character: str) -> str:
+    return f"[{character}]" if character in ".+" else "."
+
+
 FILTERS = {
+    "rpm_comment": rpm_comment,
     "rpm_description": rpm_description,
+    "rpm_summary": rpm_summary,
     "rpm_text": rpm_text,
     "rpm_word": rpm_word,
 }
