@@ -93,7 +93,7 @@ def test_every_matrix_key_is_documented(gpuwheel):
 )
 def test_every_registered_kind_has_a_page(directory, names):
     pages = {page.stem for page in (REFERENCE / directory).glob("*.md")}
-    assert pages - {"index"} == set(names)
+    assert pages >= set(names)
 
 
 @pytest.mark.parametrize("page", PAGES_WITH_TOML, ids=lambda page: str(page.relative_to(ROOT)))

@@ -19,6 +19,7 @@ from gpuwheel.core.findings import Finding
 from gpuwheel.distros.names import PackageNames
 from gpuwheel.distros.package import Package
 from gpuwheel.distros.source import SourceArchive
+from gpuwheel.distros.system_packages import system_packages
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import DistroTable
 from gpuwheel.wheelhouse.build_systems import BuildSystem
@@ -137,9 +138,8 @@ class PackageBuild:
         requirements = [*package.build_requires, *package.dependencies, *package.test_requires]
         if any(canonicalize_name(requirement.name) == "torch" for requirement in requirements):
             groups.append(names.python([Requirement("torch")]))
-        groups.append(
-            [*names("tools"), *names("cmake"), *names.python(requirements), *table.build_requires]
-        )
+        own = [*names("tools"), *names("cmake"), *names.python(requirements), *table.build_requires]
+        groups.append([*own, *system_packages(package, distro).to_build])
         return groups
 
 

@@ -22,6 +22,7 @@ from gpuwheel.distros.source import SourceArchive
 from gpuwheel.distros.source_findings import source_findings
 from gpuwheel.distros.state import state_directory
 from gpuwheel.distros.switches import default_cells
+from gpuwheel.distros.system_packages import system_packages
 from gpuwheel.distros.templating import render_recipe
 from gpuwheel.distros.trees.gathering import tree_files, with_known_trees
 from gpuwheel.distros.trees.reporting import tree_findings
@@ -109,7 +110,12 @@ def update_recipe(recipe: DistroRecipe, on_conflict: OnConflict) -> WrittenRecip
 def describe_limits(recipe: DistroRecipe) -> list[Finding]:
     """Report what a recipe had to guess or could not know, and what its distro lacks."""
     package = recipe.package
-    return [*source_findings(package), *tree_findings(package), *recipe.distro.findings(recipe)]
+    return [
+        *source_findings(package),
+        *tree_findings(package),
+        *system_packages(package, recipe.distro.name).findings(),
+        *recipe.distro.findings(recipe),
+    ]
 
 
 def find_distro_files(matrix: Matrix, distro: Distro, given: Path | None) -> Path | None:

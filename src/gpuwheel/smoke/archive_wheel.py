@@ -33,8 +33,8 @@ def vendor_wheels_for(artifact: Artifact, cell: Cell) -> list[VendorWheel]:
     )
 
 
-def wrap_in_wheel(artifact: Artifact, vendor_wheels: list[VendorWheel]) -> Path:
-    """Return the wheel, which is kept in the cache."""
+def wrap_in_wheel(artifact: Artifact, archive: Path, vendor_wheels: list[VendorWheel]) -> Path:
+    """Return the wheel around the archive of an artifact's files, which is kept in the cache."""
     requirements = [wheel.requirement for wheel in vendor_wheels]
     directory = cache_dir("payloads", digest_of([artifact.sha256, requirements]))
     path = directory / "gpuwheel_archive-0-py3-none-any.whl"
@@ -49,7 +49,7 @@ def wrap_in_wheel(artifact: Artifact, vendor_wheels: list[VendorWheel]) -> Path:
         "RECORD": "",
     }
     with atomic_write(path) as scratch, zipfile.ZipFile(scratch, "w") as wheel:
-        wheel.write(artifact.path, ARCHIVE_PATH)
+        wheel.write(archive, ARCHIVE_PATH)
         for name, text in texts.items():
             wheel.writestr(f"{_DIST_INFO}/{name}", text)
     return path

@@ -17,7 +17,7 @@ from gpuwheel.core.wheel_names import WheelName
 from gpuwheel.matrix.cell import Cell, VersionCombination
 from gpuwheel.matrix.torch_axis import IndexedTorch, Nightly, nightly_of, version_pattern
 from gpuwheel.project.smoke_tests import SmokeFiles
-from gpuwheel.smoke import archive_wheel, distro_wheel
+from gpuwheel.smoke import archive_wheel, distro_archive, distro_wheel
 from gpuwheel.smoke.carried import ready_made_checks
 from gpuwheel.smoke.machines import machine_specific_packages, optional_packages
 from gpuwheel.smoke.payload.environment import allows_python
@@ -79,15 +79,26 @@ class WheelUnderTest:
     @functools.cached_property
     def wheel(self) -> Path:
         """The file that the kit installs."""
+        if self._is_packaged_archive:
+            archive = distro_archive.repack_as_archive(self.artifact)
+            return archive_wheel.wrap_in_wheel(self.artifact, archive, [])
         if self.artifact.is_distro_package:
             return distro_wheel.repack_as_wheel(self.artifact)
         if self._is_archive:
-            return archive_wheel.wrap_in_wheel(self.artifact, self._vendor_wheels)
+            return archive_wheel.wrap_in_wheel(
+                self.artifact, self.artifact.path, self._vendor_wheels
+            )
         return self.artifact.path
 
     @property
     def _is_archive(self) -> bool:
         return self.artifact.kind is ArtifactKind.ARCHIVE
+
+    @functools.cached_property
+    def _is_packaged_archive(self) -> bool:
+        """Whether it is a distro's packages of a project that has no Python package."""
+        is_distros = self.artifact.is_distro_package
+        return is_distros and not distro_archive.has_python_package(self.artifact)
 
     @functools.cached_property
     def _vendor_wheels(self) -> list[VendorWheel]:
@@ -125,7 +136,8 @@ class WheelUnderTest:
         settings = cell.settings
         record = self.artifact.record
         backend = backends.get(cell.backend)
-        is_repacked = self.artifact.is_distro_package
+        is_repacked = self.artifact.is_distro_package and not self._is_packaged_archive
+        has_prefix = self._is_archive or self._is_packaged_archive
         pytest_settings = self.smoke_files.settings
 
         bundle_libraries = list(record.prebuilt)
@@ -154,7 +166,7 @@ class WheelUnderTest:
             machine_specific_packages=machine_specific_packages(),
             in_own_image=self.needs_own_image,
             library_directory=distro_wheel.LIBRARY_DIRECTORY if is_repacked else None,
-            archive=archive_wheel.ARCHIVE_PATH if self._is_archive else None,
+            archive=archive_wheel.ARCHIVE_PATH if has_prefix else None,
             vendor_directories=[
                 directory
                 for wheel in self._vendor_wheels

@@ -24,6 +24,8 @@ class ArchiveMember:
     size: int
     open: Callable[[], Chunks] | None
     """Starts reading the content. It is None for a link, which has a name and no content."""
+    link_target: str = ""
+    """The path at which a symbolic link points, as the link has it."""
 
 
 def safe_name(name: str) -> str:

@@ -48,6 +48,7 @@ _CPIO_MAGIC_BYTES = 6
 _CPIO_NEW_ASCII_MAGICS = (b"070701", b"070702")
 _CPIO_STRIPPED_MAGIC = b"07070X"
 _CPIO_TRAILER = b"TRAILER!!!"
+_LONGEST_LINK_TARGET = 4096
 _CPIO_ALIGNMENT = 4
 # A "new ASCII" header has 13 fields. These are the positions of those that are needed.
 _CPIO_FIELD_COUNT = 13
@@ -171,6 +172,9 @@ def rpm_members(package: FileRegion) -> Iterator[ArchiveMember]:
         budget.claim(name, entry.size)
         if stat.S_ISREG(entry.mode):
             yield ArchiveMember(name, entry.size, functools.partial(reader.take, entry.size))
+        elif stat.S_ISLNK(entry.mode):
+            target = reader.read(min(entry.size, _LONGEST_LINK_TARGET))
+            yield ArchiveMember(name, entry.size, None, target.decode(errors="replace"))
         elif not stat.S_ISDIR(entry.mode):
             yield ArchiveMember(name, entry.size, None)
         reader.seek(_round_up(content_start + entry.size, _CPIO_ALIGNMENT))

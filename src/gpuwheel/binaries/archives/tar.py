@@ -45,7 +45,7 @@ def tar_members(archive: FileRegion) -> Iterator[ArchiveMember]:
                     # byte before the next header, and the reader cannot move backwards.
                     reader.seek(tar.offset)
                 elif not entry.isdir():
-                    yield ArchiveMember(name, 0, None)
+                    yield ArchiveMember(name, 0, None, entry.linkname if entry.issym() else "")
     except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
         raise CorruptError(f"the package's data is cut short or corrupt ({error})") from None
 
