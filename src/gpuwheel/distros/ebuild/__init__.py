@@ -1,1 +1,1 @@
-"""Ebuilds for Gentoo, in an overlay of their own."""
+"""Ebuilds for Gentoo. Start at `distro`, which writes one and has `portage` build it."""

@@ -1,11 +1,17 @@
-"""Write an overlay that holds one ebuild, and build it with Portage."""
+"""Write one package of an overlay, and build its ebuild with Portage."""
 
 import email.utils
+import re
+import shutil
+import time
+from importlib import resources
 from pathlib import Path
 
 from packaging.version import Version
 
-from gpuwheel.core.files import read_text
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.findings import Finding
+from gpuwheel.core.text import comma_list
 from gpuwheel.distros.base import (
     Distro,
     DistroRecipe,
@@ -14,20 +20,22 @@ from gpuwheel.distros.base import (
     PackageBuild,
     RecipeFiles,
 )
-from gpuwheel.distros.ebuild import portage, spelling
-from gpuwheel.distros.package import Package
+from gpuwheel.distros.ebuild import (
+    gentoo,
+    manifest,
+    origin,
+    phases,
+    portage,
+    python_build,
+    real_files,
+    spelling,
+    targets,
+)
+from gpuwheel.distros.ebuild.dependencies import Dependencies
 from gpuwheel.matrix.cell import Cell
 
-_GENTOO_PYTHONS = ("3.12", "3.13", "3.14")
-# The value of DISTUTILS_USE_PEP517, by the top-level module of the Python build back end.
-_PEP517_BACKENDS = {
-    "flit_core": "flit-core",
-    "hatchling": "hatchling",
-    "maturin": "maturin",
-    "mesonpy": "meson-python",
-    "scikit_build_core": "scikit-build-core",
-    "setuptools": "setuptools",
-}
+_ENDS_LIKE_A_VERSION = re.compile(r".*-[0-9]+[a-z]?(-r[0-9]+)?")
+_COPYRIGHT = re.compile(rb"# Copyright (?:[0-9]{4}-)?(?P<year>[0-9]{4}) ")
 
 
 class EbuildDistro(Distro):
@@ -37,30 +45,51 @@ class EbuildDistro(Distro):
     backends = ("rocm", "cuda", "cpu")
     filters = spelling.FILTERS
     archive_directory = "distfiles"
-    # The build stops before Portage would merge the files, and zips them.
+    where_to_get_files = real_files.WHERE_TO_GET
 
     def spell_version(self, version: Version) -> str:
         return spelling.spell_version(version)
 
+    def archive_name(self, recipe: DistroRecipe) -> str:
+        return origin.distfile_name(recipe)
+
     def render(self, recipe: DistroRecipe, fill: FillTemplate) -> RecipeFiles:
         package = recipe.package
+        if _ENDS_LIKE_A_VERSION.fullmatch(package.name):
+            message = f"Gentoo would take the end of the name '{package.name}' for a version"
+            raise InputError(message, tip="Set `name` under [recipe], without the last hyphen.")
         directory = spelling.atom_of(package)
-        ebuild = fill(
-            "ebuild",
-            pythons=_supported_pythons(package),
-            backend=_PEP517_BACKENDS.get(package.info.backend, "standalone"),
-            license=spelling.spell_license(package.license),
+        metadata = fill(
+            "metadata.xml",
+            maintainer=email.utils.parseaddr(package.maintainer),
+            is_main_repository=gentoo.is_main_repository(recipe.destination),
         )
-        metadata = fill("metadata.xml", maintainer=email.utils.parseaddr(package.maintainer))
-        return {
-            f"{directory}/{package.name}-{recipe.version}.ebuild": ebuild,
+        files = {
+            f"{directory}/{package.name}-{recipe.version}.ebuild": _render_ebuild(recipe, fill),
             f"{directory}/metadata.xml": metadata,
-            f"{directory}/Manifest": _manifest(recipe, recipe.destination / directory / "Manifest"),
-            "metadata/layout.conf": b"masters = gentoo\nthin-manifests = true\n",
-            "profiles/repo_name": f"{package.name}\n".encode(),
-            **recipe.patch_files(f"{directory}/files/"),
-            **recipe.smoke_runner_files(f"{directory}/files/"),
         }
+        rules = manifest.read_rules(recipe.destination)
+        if rules.is_used:
+            files[f"{directory}/Manifest"] = manifest.archive_line(recipe, rules)
+        files |= recipe.patch_files(f"{directory}/files/")
+        if package.has_python or recipe.table.blocks:
+            files |= recipe.smoke_runner_files(f"{directory}/files/")
+        return files
+
+    def shared_files(self, recipe: DistroRecipe) -> RecipeFiles:
+        return {
+            "metadata/layout.conf": b"masters = gentoo\nthin-manifests = true\n",
+            "profiles/repo_name": f"{recipe.package.name}\n".encode(),
+        }
+
+    def findings(self, recipe: DistroRecipe) -> list[Finding]:
+        dependencies = _dependencies_of(recipe)
+        return [
+            *targets.target_findings(recipe),
+            *dependencies.findings(),
+            *_lost_config_settings(recipe, dependencies.python),
+            *_unknown_licenses(recipe),
+        ]
 
     def default_image(self, cell: Cell) -> str:
         return "docker.io/gentoo/stage3:latest"
@@ -71,34 +100,103 @@ class EbuildDistro(Distro):
         return portage.layers_on_gentoo(build)
 
     def add_stand_ins(self, work: Path) -> None:
-        super().add_stand_ins(work)
-        portage.download_portage(work / "portage")
+        shutil.copytree(str(resources.files(__package__) / "stand_ins/gentoo"), work / "gentoo")
+        portage.prepare_debian(work, Path("profiles/default"))
+
+    def add_real_files(self, directory: Path, work: Path) -> None:
+        portage.prepare_debian(work, real_files.copy_repository(directory, work / "gentoo"))
 
     def build_script(self, build: PackageBuild) -> str:
         return portage.build_script(build)
 
+    def install_script(self, build: PackageBuild) -> str:
+        return portage.INSTALL_SCRIPT
+
     def is_installable(self, path: Path) -> bool:
+        # The build stops before Portage would merge the files, and zips them.
         return path.suffix == ".zip"
 
 
-def _supported_pythons(package: Package) -> list[str]:
-    """List those of Gentoo's Pythons whose latest patch release the project accepts."""
-    return [python for python in _GENTOO_PYTHONS if f"{python}.99" in package.info.requires_python]
+def _dependencies_of(recipe: DistroRecipe) -> Dependencies:
+    package = recipe.package
+    python = python_build.plan_python_build(recipe) if package.has_python else None
+    # A `use` block from gpuwheel 0.1.0 declares the flag only where there are smoke tests.
+    has_test_flag = bool(package.tests) or spelling.block_may_hold(recipe, "use", "has_test_flag")
+    return Dependencies(recipe, python, has_test_flag=package.has_python and has_test_flag)
 
 
-def _manifest(recipe: DistroRecipe, earlier: Path) -> bytes:
-    """Return the Manifest, with the size and hashes of this version's archive.
+def _render_ebuild(recipe: DistroRecipe, fill: FillTemplate) -> bytes:
+    package = recipe.package
+    dependencies = _dependencies_of(recipe)
+    python = dependencies.python
+    rocm = package.backends.get("rocm")
+    return fill(
+        "ebuild",
+        year=_copyright_year(recipe),
+        origin=origin.origin_of(recipe),
+        license=spelling.spell_license(package.license_with_bundled),
+        subslot=phases.subslot(package),
+        rocm_version=targets.choose_release(recipe, rocm.cell).version if rocm else "",
+        dependencies=dependencies,
+        python_build=python,
+        pythons=python.pythons if python else [],
+        backend=python.backend if python else "standalone",
+        config_json=python_build.config_json,
+        version_env={
+            name: text.spell(version=origin.upstream_version(recipe), escape=spelling.bash_text)
+            for name, text in package.version_env.items()
+        },
+        shared_settings=phases.shared_settings(package),
+        has_code_objects=phases.may_install_code_objects(package),
+        has_ctest_tests=phases.has_ctest_tests(package),
+    )
 
-    The ebuilds of other versions stay in the overlay, so their lines in `earlier` are kept.
-    """
-    start = f"DIST {recipe.archive_name} "
-    earlier_lines = read_text(earlier).splitlines() if earlier.exists() else []
-    lines = [line for line in earlier_lines if not line.startswith(start)]
 
-    archive = recipe.archive
-    hashes = f"BLAKE2B {archive.digest('blake2b')} SHA512 {archive.digest('sha512')}"
-    lines.append(f"{start}{archive.path.stat().st_size} {hashes}")
-    return "".join(f"{line}\n" for line in sorted(lines)).encode()
+def _copyright_year(recipe: DistroRecipe) -> int:
+    """Return this year, unless this version's ebuild has one. A new year does not outdate that."""
+    package = recipe.package
+    directory = recipe.destination / spelling.atom_of(package)
+    stem = f"{package.name}-{recipe.version}"
+    ebuilds = [*directory.glob(f"{stem}.ebuild"), *directory.glob(f"{stem}-r[0-9]*.ebuild")]
+    headers = [_COPYRIGHT.match(path.read_bytes()) for path in ebuilds if path.is_file()]
+    return max((int(header["year"]) for header in headers if header), default=time.gmtime().tm_year)
+
+
+def _lost_config_settings(
+    recipe: DistroRecipe, python: python_build.PythonBuild | None
+) -> list[Finding]:
+    """Report the config settings that the eclass cannot pass to a back end that has no name."""
+    names = {setting.name for setting in python_build.config_settings(recipe.package)}
+    names.discard("--build-option")
+    if not python or python.backend == "standalone" or not names:
+        return []
+    message = (
+        f"The ebuild does not pass the config setting {comma_list(sorted(names))}, since "
+        "distutils-r1.eclass can do that only for a project whose pyproject.toml names its "
+        "`build-backend`."
+    )
+    return [Finding("warning", "recipe-unknown", message)]
+
+
+def _unknown_licenses(recipe: DistroRecipe) -> list[Finding]:
+    """Report the licences whose texts a real repository lacks, if there is one to look in."""
+    repositories = [path for path in (recipe.destination, recipe.distro_files) if path]
+    if not any(gentoo.is_main_repository(path) for path in repositories):
+        return []
+    words = spelling.spell_license(recipe.package.license_with_bundled).split()
+    unknown = [
+        name
+        for name in dict.fromkeys(words)
+        if name not in ("||", "(", ")")
+        and not any((path / "licenses" / name).exists() for path in repositories)
+    ]
+    if not unknown:
+        return []
+    message = (
+        f"LICENSE names {comma_list(unknown)}, for which the repository has no text. Add that to "
+        "the overlay's licenses/, or put Gentoo's name for it into the ebuild."
+    )
+    return [Finding("warning", "recipe-unknown", message)]
 
 
 DISTRO = EbuildDistro()

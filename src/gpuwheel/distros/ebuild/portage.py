@@ -2,109 +2,175 @@
 
 import shlex
 import shutil
-from pathlib import Path
+from importlib import resources
+from pathlib import Path, PurePosixPath
 
 from gpuwheel.core.files import digest_of
-from gpuwheel.distros.base import ImageLayer, PackageBuild
+from gpuwheel.distros.base import ImageLayer, PackageBuild, mounts_toolkit
 from gpuwheel.distros.deb.apt import apt_layers
-from gpuwheel.distros.ebuild import spelling
+from gpuwheel.distros.ebuild import python_build, spelling
 
-_TOOLS_ON_DEBIAN = ["pax-utils", "python3-build", "python3-installer", "file"]
-_INSTALL_PORTAGE_ON_DEBIAN = """
-python3 -m venv --system-site-packages --without-pip /opt/portage
-/opt/portage/bin/python -m installer /work/portage/*.whl
-ln -s /usr/bin/tar /usr/local/bin/gtar
+_TOOLS_ON_DEBIAN = ["file", "pax-utils", "python3-installer", "unzip", "zip"]
+_TOOLS_ON_GENTOO = "app-arch/unzip app-arch/zip dev-python/pytest dev-util/ccache"
+# The recipe is copied into an overlay of the build's own, so that the name and the layout.conf of
+# the packager's do not matter.
+_OVERLAY_NAME = "gpuwheel-build"
+_OVERLAY = f"/var/db/repos/{_OVERLAY_NAME}"
+# Gentoo's package of the CUDA toolkit has this program, from which cuda.eclass learns which
+# versions of gcc nvcc accepts. A mounted toolkit lacks it.
+_CUDA_CONFIG = r"""
+printf '#!/bin/sh\ngcc -dumpfullversion | cut -d. -f1,2\n' > /usr/local/bin/cuda-config
+chmod +x /usr/local/bin/cuda-config
 """
 
+INSTALL_SCRIPT = "unzip -qo /work/out/*.image.zip -d /; ldconfig\n"
+"""Puts a build's files where Portage would merge them."""
 
-def download_portage(directory: Path) -> None:
-    """Put Portage's wheel into `directory`, since Debian has no package of it."""
+
+def prepare_debian(work: Path, profile: Path) -> None:
+    """Add what Portage on Debian needs beside `work`/gentoo, in which `profile` lies."""
     # Writing a recipe downloads nothing, and need not pay for importing an HTTP client.
     from gpuwheel.toolchains import downloads, pypi
 
-    directory.mkdir()
-    for wheel in pypi.resolve(["portage"], python="3.13", platform="linux", indexes=pypi.Indexes()):
-        shutil.copy(downloads.download(wheel), directory)
+    (work / "wheels").mkdir()
+    names = ["portage", "gpep517"]
+    for wheel in pypi.resolve(names, python="3.13", platform="linux", indexes=pypi.Indexes()):
+        shutil.copy(downloads.download(wheel), work / "wheels")
+    (work / "make.profile").mkdir()
+    (work / "make.profile/parent").write_text(f"/work/gentoo/{profile.as_posix()}\n")
 
 
 def layers_on_debian(build: PackageBuild) -> list[ImageLayer]:
     """Return the layers that install Debian's packages for the build, and then Portage."""
-    portage = ImageLayer(_INSTALL_PORTAGE_ON_DEBIAN, reads_work_directory=True)
-    return [*apt_layers(build, _TOOLS_ON_DEBIAN), portage]
+    script = (resources.files(__package__) / "on_debian.sh").read_text("utf-8")
+    return [*apt_layers(build, _TOOLS_ON_DEBIAN), ImageLayer(script, reads_work_directory=True)]
 
 
 def layers_on_gentoo(build: PackageBuild) -> list[ImageLayer]:
     """Return the layers that fetch Gentoo's repository and emerge the ebuild's dependencies."""
     cell = build.cell
-    atom = spelling.atom_of(build.recipe.package)
+    ebuild = _ebuild_of(build)
+    atom = f"={ebuild.parts[0]}/{ebuild.stem}::{_OVERLAY_NAME}"
     # The CUDA toolkit is mounted, so Portage is told that it is there.
-    provided = f"dev-util/nvidia-cuda-toolkit-{cell.version}" if cell.backend == "cuda" else ""
+    provided = f"dev-util/nvidia-cuda-toolkit-{cell.version}" if mounts_toolkit(cell) else ""
     script = f"""
     {_configure_portage(build)}
     mkdir -p /etc/portage/profile; echo {provided} > /etc/portage/profile/package.provided
-    emerge --onlydeps --getbinpkg --autounmask-continue {atom} dev-python/pytest
+    emerge --onlydeps --getbinpkg --autounmask-continue {shlex.quote(atom)}
     """
     # Portage reads the dependencies from the ebuild, so a change to that makes the layer anew.
-    ebuilds = [text.decode() for name, text in build.files.items() if name.endswith(".ebuild")]
-    dependencies = ImageLayer(script, reads_work_directory=True, cache_key=digest_of(ebuilds))
-    return [ImageLayer("emerge-webrsync"), dependencies]
+    key = digest_of(build.files[str(ebuild)].decode(errors="replace"))
+    tools = f"emerge-webrsync; emerge --noreplace --getbinpkg {_TOOLS_ON_GENTOO}"
+    return [ImageLayer(tools), ImageLayer(script, reads_work_directory=True, cache_key=key)]
 
 
 def build_script(build: PackageBuild) -> str:
     """Return the script that runs the ebuild up to `install`, and zips the files it installed."""
-    package = build.recipe.package
-    category = spelling.category_of(package)
-    name = f"{package.name}-{build.recipe.version}"
-
+    ebuild = _ebuild_of(build)
     command = ["env"]
     for symbol, value in build.target_symbols.items():
         command.append(f"{spelling.target_variable(symbol)}={value}")
-    command += ["ebuild", f"recipe/{spelling.atom_of(package)}/{name}.ebuild", "clean", "install"]
+    command += ["ebuild", f"{_OVERLAY}/{ebuild}", "clean", "install"]
 
-    script = _configure_portage(build)
-    if build.is_foreign:
-        script += _use_stand_in_repository(category)
-    # A zip file would hold a link as a second copy of its library, so links are deleted.
+    script = _use_repository_in_work() if build.is_foreign else ""
+    script += _configure_portage(build)
+    if mounts_toolkit(build.cell):
+        script += _CUDA_CONFIG
     script += f"""
     mkdir tmp; export PORTAGE_TMPDIR=/work/tmp DISTDIR=/work/source
     {shlex.join(command)}
-    cd tmp/portage/{category}/{name}/image
-    find . -type l -delete; python3 -m zipfile -c /work/out/{name}.image.zip *
+    cd {shlex.quote(f"tmp/portage/{ebuild.parts[0]}/{ebuild.stem}/image")}
+    zip -qr --symlinks {shlex.quote(f"/work/out/{ebuild.stem}.image.zip")} .
     """
     return script
+
+
+def _ebuild_of(build: PackageBuild) -> PurePosixPath:
+    """Return the path of the ebuild, to which the packager may have given a revision."""
+    (name,) = (name for name in build.files if name.endswith(".ebuild"))
+    return PurePosixPath(name)
+
+
+def _runs_tests(build: PackageBuild) -> bool:
+    """Say whether src_test is known to need neither a GPU nor the network."""
+    package = build.recipe.package
+    needs_no_gpu = build.cell.backend == "cpu" or package.table.check_on_cpu
+    return needs_no_gpu and package.has_python
 
 
 def _configure_portage(build: PackageBuild) -> str:
     """Return the commands that add the recipe as a repository, and set the cell's USE flags."""
     cell = build.cell
-    name = build.recipe.package.name
-    atom = spelling.atom_of(build.recipe.package)
+    directory = _ebuild_of(build).parent
     flags = {
         "cuda": cell.backend == "cuda",
         "rocm": cell.backend == "rocm",
         "hipblaslt": build.uses_hipblaslt,
+        "test": _runs_tests(build),
     }
     use = " ".join(flag if is_on else f"-{flag}" for flag, is_on in flags.items())
     amd_gpus = ""
     if cell.backend == "rocm":
-        amd_gpus = " ".join(target.chip_name for target in cell.targets)
+        amd_gpus = " ".join(dict.fromkeys(target.chip_name for target in cell.targets))
     # Portage's own sandboxes need privileges that a container lacks.
-    return f"""
+    features = "-sandbox -usersandbox -userpriv -ipc-sandbox -network-sandbox -pid-sandbox"
+    if _runs_tests(build):
+        features += " test"
+    return rf"""
+    rm -rf {_OVERLAY}; mkdir -p {_OVERLAY}/metadata {_OVERLAY}/profiles
+    cp -R /work/recipe/. {_OVERLAY}
+    echo {_OVERLAY_NAME} > {_OVERLAY}/profiles/repo_name
+    echo {shlex.quote(str(directory.parent))} > {_OVERLAY}/profiles/categories
+    printf %s {shlex.quote(_layout(build))} > {_OVERLAY}/metadata/layout.conf
+    printf %s {shlex.quote(_distfile_lines(build))} > {_OVERLAY}/{shlex.quote(str(directory))}/Manifest
     mkdir -p /etc/portage/repos.conf /etc/portage/package.use
-    printf '[{name}]\\nlocation = /work/recipe\\n' > /etc/portage/repos.conf/{name}.conf
-    echo '{atom} {use} AMDGPU_TARGETS: -* {amd_gpus}' > /etc/portage/package.use/{name}
-    export ACCEPT_KEYWORDS='~amd64' AMDGPU_TARGETS='{amd_gpus}'
-    export FEATURES='-sandbox -usersandbox -userpriv -ipc-sandbox -network-sandbox -pid-sandbox'
+    printf '[{_OVERLAY_NAME}]\nlocation = {_OVERLAY}\n' > /etc/portage/repos.conf/gpuwheel.conf
+    echo {shlex.quote(f"{directory} {use}")} > /etc/portage/package.use/gpuwheel
+    export ACCEPT_KEYWORDS='~amd64' AMDGPU_TARGETS='{amd_gpus}' FEATURES='{features}'
+    {_choose_python(build)}
     """
 
 
-def _use_stand_in_repository(category: str) -> str:
-    """Return the commands that make Portage on Debian take stand_ins/gentoo for Gentoo's own."""
-    return f"""
-    cp stand_ins/repos.conf /etc/portage/repos.conf/gentoo.conf
-    ln -s /opt/portage/share /share
-    ln -s /work/stand_ins/gentoo/profiles/default /etc/portage/make.profile
-    echo {category} > stand_ins/gentoo/profiles/categories
+def _distfile_lines(build: PackageBuild) -> str:
+    """Return a thin Manifest: the packager's own lines for the archives, and no others."""
+    manifest = build.files.get(str(_ebuild_of(build).with_name("Manifest")), b"")
+    lines = manifest.decode(errors="replace").splitlines()
+    return "".join(f"{line}\n" for line in lines if line.startswith("DIST "))
+
+
+def _layout(build: PackageBuild) -> str:
+    """Return a layout.conf under which Portage checks the archive by the hashes that it has."""
+    layout = "masters = gentoo\nthin-manifests = true\n"
+    for line in _distfile_lines(build).splitlines():
+        _, name, *rest = line.split()
+        if name == build.recipe.archive_name:
+            hashes = " ".join(rest[1::2])
+            return f"{layout}manifest-hashes = {hashes}\nmanifest-required-hashes = {hashes}\n"
+    return f"{layout}use-manifests = false\n"
+
+
+def _choose_python(build: PackageBuild) -> str:
+    """Return the commands that select the system's Python, or on Gentoo another if need be."""
+    if not build.recipe.package.has_python:
+        return ""
+    script = """python=$(python3 -c 'import sys; print("python%d_%d" % sys.version_info[:2])')\n"""
+    if not build.is_foreign:
+        supported = python_build.supported_pythons(build.recipe)
+        names = [f"python{version.replace('.', '_')}" for version in supported]
+        script += f"case $python in {'|'.join(names)}) ;; *) python={names[-1]} ;; esac\n"
+    # This adds to the profile's PYTHON_TARGETS, so that the system's own packages keep theirs.
+    every_package = "*/* python_targets_$python PYTHON_SINGLE_TARGET: -* $python"
+    this_package = f"{_ebuild_of(build).parent} PYTHON_TARGETS: -* $python"
+    lines = f'"{every_package}" "{this_package}"'
+    return f"{script}printf '%s\\n' {lines} >> /etc/portage/package.use/gpuwheel\n"
+
+
+def _use_repository_in_work() -> str:
+    """Return the commands that make Portage on Debian take /work/gentoo for Gentoo's repository."""
+    return r"""
+    mkdir -p /etc/portage/repos.conf; cp -R make.profile /etc/portage
+    printf '[DEFAULT]\nmain-repo = gentoo\n[gentoo]\nlocation = /work/gentoo\n' \
+        > /etc/portage/repos.conf/gentoo.conf
     export PATH=$PATH:/opt/portage/bin PORTAGE_OVERRIDE_EPREFIX=
     export PORTAGE_USERNAME=root PORTAGE_GRPNAME=root
     """

@@ -1,13 +1,16 @@
 """Spell versions, names, licences and a project's text for an ebuild."""
 
 import re
+from collections.abc import Sequence
 
 from packaging.version import Version
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.distros import spelling
+from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.licenses import License, LicenseTerm, short_gnu_name
 from gpuwheel.distros.package import Package
+from gpuwheel.distros.switches import SYMBOL_PATTERN
 
 _PRE_RELEASE_SUFFIXES = {"a": "_alpha", "b": "_beta", "rc": "_rc"}
 _LICENSE_NAMES = {
@@ -16,10 +19,21 @@ _LICENSE_NAMES = {
     "BSD-3-Clause": "BSD",
     "BSD-4-Clause": "BSD-4",
     "BSL-1.0": "Boost-1.0",
+    "BSD-1-Clause": "BSD-1",
+    "BSD-2-Clause-Patent": "BSD-2-with-patent",
+    "BSD-3-Clause-Clear": "Clear-BSD",
+    "LicenseRef-Public-Domain": "public-domain",
+    "LicenseRef-public-domain": "public-domain",
     "NCSA": "UoI-NCSA",
     "PSF-2.0": "PSF-2",
+    "Python-2.0": "PSF-2",
+    "WTFPL": "WTFPL-2",
     "Zlib": "ZLIB",
+    "bzip2-1.0.6": "BZIP2",
 }
+_ATOM = re.compile(
+    r"[<>=~!]*(?P<package>[\w+.-]+/[\w+-]+?)(-([0-9]|\$\{)[^-:\[]*(-r[0-9]+)?)?([:\[]\S*)?", re.ASCII
+)
 # Gentoo's users already set these two variables for other packages.
 _CONVENTIONAL_VARIABLES = {"cuda_archs": "CUDAARCHS", "cuda_torch": "TORCH_CUDA_ARCH_LIST"}
 
@@ -46,12 +60,27 @@ def category_of(package: Package) -> str:
     """Return the package's category in the repository, such as "sci-libs"."""
     if package.table.category:
         return package.table.category
-    return "sci-libs" if package.sonames else "dev-python"
+    return "sci-libs" if package.runs_cmake else "dev-python"
 
 
 def atom_of(package: Package) -> str:
     """Return the package's full name, such as "sci-libs/ltgemm". That is its directory too."""
     return f"{category_of(package)}/{package.name}"
+
+
+def package_of(atom: str) -> str:
+    """Return the category and the name in an atom, or nothing if the text is not one atom."""
+    match = _ATOM.fullmatch(atom)
+    return match["package"] if match else ""
+
+
+def block_may_hold(recipe: DistroRecipe, block: str, text: str) -> bool:
+    """Say whether a template block is ours, or the project's replacement of it has some text.
+
+    Other blocks must not rely on an eclass or a flag that a replaced block does not declare.
+    """
+    replacement = recipe.table.blocks.get(block)
+    return replacement is None or "super()" in replacement or text in replacement
 
 
 def spell_license(project_license: License) -> str:
@@ -86,7 +115,30 @@ def bash_text(text: str) -> str:
     return re.sub(r'[\\"$`]', r"\\\g<0>", text)
 
 
+def bash_string(value: str) -> str:
+    """Put a setting's value between double quotes. A target symbol becomes a shell variable."""
+    return '"' + SYMBOL_PATTERN.sub(r"${\g<name>}", bash_text(value)) + '"'
+
+
+def bash_list(lines: Sequence[str], name: str) -> str:
+    """Assign lines of bash to a variable, one a line. There is no assignment if there are none."""
+    if len(lines) <= 1:
+        return "".join(f'{name}="{line}"\n' for line in lines)
+    return f'{name}="\n' + "".join(f"\t{line}\n" for line in lines) + '"\n'
+
+
+def bash_function(body: str, name: str, inherited: str = "") -> str:
+    """Define a phase function, unless it would do nothing or only call the inherited one."""
+    if body.strip() in ("", inherited):
+        return ""
+    statements = body.strip("\n")
+    return f"\n{name}() {{\n{statements}\n}}\n"
+
+
 FILTERS = {
+    "bash_function": bash_function,
+    "bash_list": bash_list,
+    "bash_string": bash_string,
     "bash_text": bash_text,
     "bash_word": bash_word,
     "target_variable": target_variable,

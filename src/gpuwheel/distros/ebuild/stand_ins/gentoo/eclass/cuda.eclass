@@ -1,6 +1,7 @@
-# A stand-in for Gentoo's cuda.eclass.
+# A stand-in for Gentoo's cuda.eclass. Like that, it replaces the src_prepare of an earlier eclass.
 
 cuda_gccdir() {
+	cuda-config -s > /dev/null || die "the CUDA toolkit's cuda-config is missing"
 	echo "${EPREFIX}/usr/bin"
 }
 
@@ -9,5 +10,7 @@ cuda_add_sandbox() {
 }
 
 cuda_src_prepare() {
-	export NVCCFLAGS="-O2"
+	export NVCCFLAGS="-O2 --compiler-bindir $(cuda_gccdir)"
 }
+
+EXPORT_FUNCTIONS src_prepare

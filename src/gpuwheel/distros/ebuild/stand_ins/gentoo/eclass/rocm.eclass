@@ -1,10 +1,19 @@
-# A stand-in for Gentoo's rocm.eclass, whose list of GPUs depends on ROCM_VERSION.
+# A stand-in for Gentoo's rocm.eclass. It offers the same targets for each ROCM_VERSION, and Portage
+# drops any other from AMDGPU_TARGETS without a word.
 
-[[ -n ${ROCM_VERSION} ]] || die "ROCM_VERSION must be set before inherit"
+_ROCM_GPUS=( gfx{803,900,906,908,90a,1010,1011,1012,1030,1031,1100,1101,1102} )
+case ${ROCM_VERSION} in
+	5.*) ;;
+	6.*) _ROCM_GPUS+=( gfx{940,941,942,1103,1150,1151,1200,1201} ) ;;
+	7.*) _ROCM_GPUS+=( gfx{940,941,942,950,1103,1150,1151,1200,1201} ) ;;
+	*) die "rocm.eclass does not know the ROCM_VERSION '${ROCM_VERSION}'" ;;
+esac
+_ROCM_FLAGS=( "${_ROCM_GPUS[@]/#/amdgpu_targets_}" )
 
-_ROCM_GPUS=( gfx{900,906,908,90a,942,950,1010,1030,1031,1100,1101,1102,1103,1150,1151,1200,1201} )
-IUSE="${_ROCM_GPUS[*]/#/+amdgpu_targets_}"
-ROCM_REQUIRED_USE="|| ( ${_ROCM_GPUS[*]/#/amdgpu_targets_} )"
+IUSE="${_ROCM_FLAGS[*]/#/+}"
+ROCM_REQUIRED_USE="|| ( ${_ROCM_FLAGS[*]} )"
+printf -v ROCM_USEDEP '%s(-)?,' "${_ROCM_FLAGS[@]}"
+ROCM_USEDEP=${ROCM_USEDEP%,}
 
 get_amdgpu_flags() {
 	printf '%s;' ${AMDGPU_TARGETS}
@@ -16,8 +25,8 @@ rocm_add_sandbox() {
 
 rocm_use_clang() {
 	local tools
-	tools=$(hipconfig --hipclangpath) || die
-	export CC=${tools}/clang CXX=${tools}/clang++
+	tools=$(hipconfig --hipclangpath) || die "hipconfig failed"
+	export CC=${tools}/${CHOST}-clang CXX=${tools}/${CHOST}-clang++
 }
 
 check_amdgpu() {

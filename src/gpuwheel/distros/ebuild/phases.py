@@ -1,0 +1,56 @@
+"""Tell from a project's files which optional steps its ebuild's phases need."""
+
+import re
+
+from gpuwheel.distros.package import Package
+from gpuwheel.distros.switches import SYMBOL_MARK, BuildSetting
+
+_CODE_OBJECT_SUFFIXES = (".hsaco", ".co")
+_MAKES_CODE_OBJECTS = re.compile(rb"\.hsaco\b|--genco\b|--(cuda|offload)-device-only\b")
+_ENABLES_CTEST = re.compile(rb"^\s*(enable_testing\s*\(|include\s*\(\s*CTest\b)", re.I | re.M)
+_TEST_OPTION = re.compile(r"(\w+_)?(BUILD|ENABLE|WITH)_TEST(S|ING)?|\w+_TESTS")
+_CMAKE_FALSE = ("0", "FALSE", "N", "NO", "OFF")
+
+
+def shared_settings(package: Package) -> list[BuildSetting]:
+    """List the CMake definitions and the variables that all back ends have alike."""
+    first, *others = package.backends.values()
+    return [
+        setting
+        for setting in first.settings
+        if SYMBOL_MARK not in setting.value and all(setting in other.settings for other in others)
+    ]
+
+
+def may_install_code_objects(package: Package) -> bool:
+    """Say whether the project holds or builds AMD code objects as files of their own."""
+    if "rocm" not in package.backends:
+        return False
+    for path in package.directory.rglob("*"):
+        if path.suffix in _CODE_OBJECT_SUFFIXES:
+            return True
+        is_build_file = path.name in ("CMakeLists.txt", "Makefile", "meson.build", "setup.py")
+        is_read = (is_build_file or path.suffix == ".cmake") and path.is_file()
+        if is_read and _MAKES_CODE_OBJECTS.search(path.read_bytes()):
+            return True
+    return False
+
+
+def has_ctest_tests(package: Package) -> bool:
+    """Say whether the recipe's own run of CMake may register tests."""
+    top = package.directory / "CMakeLists.txt"
+    if not (package.runs_cmake and top.is_file() and _ENABLES_CTEST.search(top.read_bytes())):
+        return False
+    return not any(
+        _TEST_OPTION.fullmatch(setting.name) and setting.value.upper() in _CMAKE_FALSE
+        for setting in shared_settings(package)
+        if setting.table == "cmake"
+    )
+
+
+def subslot(package: Package) -> str:
+    """Return the numbers in the public libraries' sonames, so that a change rebuilds their users."""
+    numbers = [soname.partition(".so.")[2] for soname in package.sonames]
+    if package.table.library:
+        return numbers[0]
+    return "-".join(sorted(set(filter(None, numbers))))
