@@ -7,6 +7,7 @@ directory. The members are inflated here with isal, which is several times as fa
 
 import functools
 import io
+import stat
 import zipfile
 from pathlib import Path
 
@@ -26,6 +27,7 @@ _LOCAL_HEADER = "<4s22xHH"  # The signature, the file name length and the extra 
 _LOCAL_HEADER_BYTES = 30
 _ENCRYPTED_FLAG = 0x1
 _LARGEST_DIRECTORY = 32 * limits.MIB
+_IMAGE_SUFFIX = ".image.zip"  # Such an archive holds the files that an ebuild installs.
 
 
 class _BoundedFile(io.FileIO):
@@ -46,6 +48,8 @@ def zip_members(path: Path) -> list[ArchiveMember]:
 
     archive_size = path.stat().st_size
     budget = InflationBudget(archive_size)
+    # pip installs a wheel's links as files that hold a path, so only an image has real ones.
+    has_links = path.name.endswith(_IMAGE_SUFFIX)
     members = {}
     for entry in entries:
         name = safe_name(entry.orig_filename)
@@ -54,8 +58,11 @@ def zip_members(path: Path) -> list[ArchiveMember]:
             continue
         if name in members:
             raise CorruptError(f"the archive holds {name!a} twice")
-        read_content = functools.partial(_read_content, path, entry)
-        members[name] = ArchiveMember(name, entry.file_size, read_content)
+        if has_links and stat.S_ISLNK(entry.external_attr >> 16):
+            members[name] = ArchiveMember(name, 0, None)
+        else:
+            read_content = functools.partial(_read_content, path, entry)
+            members[name] = ArchiveMember(name, entry.file_size, read_content)
     if not _lie_apart(entries, archive_size):
         raise CorruptError("members overlap or lie outside the file, so the archive is corrupt")
     return list(members.values())

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from gpuwheel.backends.base.targets import Target
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
@@ -90,6 +91,9 @@ class EbuildDistro(Distro):
             *_lost_config_settings(recipe, dependencies.python),
             *_unknown_licenses(recipe),
         ]
+
+    def unbuildable_targets(self, recipe: DistroRecipe, cell: Cell) -> list[Target]:
+        return targets.unbuildable_targets(recipe, cell)
 
     def default_image(self, cell: Cell) -> str:
         return "docker.io/gentoo/stage3:latest"

@@ -49,7 +49,7 @@ def has_ctest_tests(package: Package) -> bool:
 
 
 def subslot(package: Package) -> str:
-    """Return the numbers in the public libraries' sonames, so that a change rebuilds their users."""
+    """Return the numbers in the public sonames, so that a change rebuilds the libraries' users."""
     numbers = [soname.partition(".so.")[2] for soname in package.sonames]
     if package.table.library:
         return numbers[0]

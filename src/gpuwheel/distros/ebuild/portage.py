@@ -102,6 +102,7 @@ def _configure_portage(build: PackageBuild) -> str:
     """Return the commands that add the recipe as a repository, and set the cell's USE flags."""
     cell = build.cell
     directory = _ebuild_of(build).parent
+    manifest = f"{_OVERLAY}/{directory}/Manifest"
     flags = {
         "cuda": cell.backend == "cuda",
         "rocm": cell.backend == "rocm",
@@ -122,7 +123,7 @@ def _configure_portage(build: PackageBuild) -> str:
     echo {_OVERLAY_NAME} > {_OVERLAY}/profiles/repo_name
     echo {shlex.quote(str(directory.parent))} > {_OVERLAY}/profiles/categories
     printf %s {shlex.quote(_layout(build))} > {_OVERLAY}/metadata/layout.conf
-    printf %s {shlex.quote(_distfile_lines(build))} > {_OVERLAY}/{shlex.quote(str(directory))}/Manifest
+    printf %s {shlex.quote(_distfile_lines(build))} > {shlex.quote(manifest)}
     mkdir -p /etc/portage/repos.conf /etc/portage/package.use
     printf '[{_OVERLAY_NAME}]\nlocation = {_OVERLAY}\n' > /etc/portage/repos.conf/gpuwheel.conf
     echo {shlex.quote(f"{directory} {use}")} > /etc/portage/package.use/gpuwheel

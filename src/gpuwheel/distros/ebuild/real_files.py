@@ -50,7 +50,7 @@ def copy_repository(source: Path, target: Path) -> Path:
 
 
 def _missing_eclasses(source: Path) -> list[str]:
-    """List the eclasses that an ebuild may need, directly or through another, and that are absent."""
+    """List the absent eclasses that an ebuild may need, directly or through another."""
     names = list(_ECLASSES)
     missing = []
     for name in names:  # The list grows as the eclasses are read.

@@ -1,7 +1,7 @@
 """Spell versions, names, licences and a project's text for an ebuild."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from packaging.version import Version
 
@@ -32,7 +32,8 @@ _LICENSE_NAMES = {
     "bzip2-1.0.6": "BZIP2",
 }
 _ATOM = re.compile(
-    r"[<>=~!]*(?P<package>[\w+.-]+/[\w+-]+?)(-([0-9]|\$\{)[^-:\[]*(-r[0-9]+)?)?([:\[]\S*)?", re.ASCII
+    r"[<>=~!]*(?P<package>[\w+.-]+/[\w+-]+?)(-([0-9]|\$\{)[^-:\[]*(-r[0-9]+)?)?([:\[]\S*)?",
+    re.ASCII,
 )
 # Gentoo's users already set these two variables for other packages.
 _CONVENTIONAL_VARIABLES = {"cuda_archs": "CUDAARCHS", "cuda_torch": "TORCH_CUDA_ARCH_LIST"}
@@ -135,7 +136,7 @@ def bash_function(body: str, name: str, inherited: str = "") -> str:
     return f"\n{name}() {{\n{statements}\n}}\n"
 
 
-FILTERS = {
+FILTERS: dict[str, Callable[..., object]] = {
     "bash_function": bash_function,
     "bash_list": bash_list,
     "bash_string": bash_string,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from gpuwheel.backends.base.targets import Target
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
 from gpuwheel.distros.base import DistroRecipe
@@ -42,6 +43,14 @@ def choose_release(recipe: DistroRecipe, cell: Cell) -> RocmRelease:
     return older[0] if older else RocmRelease(f"{major}.{minor}", [])
 
 
+def unbuildable_targets(recipe: DistroRecipe, cell: Cell) -> list[Target]:
+    """List the targets of a cell that the ebuild does not build as they are written."""
+    if cell.backend != "rocm":
+        return []
+    offered = choose_release(recipe, recipe.package.backends["rocm"].cell).targets
+    return [target for target in cell.targets if str(target) not in offered]
+
+
 def target_findings(recipe: DistroRecipe) -> list[Finding]:
     """Report each way in which the ebuild's AMD targets differ from those of the matrix."""
     offered = recipe.package.backends.get("rocm")
@@ -52,8 +61,7 @@ def target_findings(recipe: DistroRecipe) -> list[Finding]:
     findings = []
 
     def warn(message: str, gpus: list[str]) -> None:
-        finding = Finding("warning", "target-unsupported", message, default.id, gpus=tuple(gpus))
-        findings.append(finding)
+        findings.append(Finding("warning", "distro-lacks", message, default.id, gpus=tuple(gpus)))
 
     cells = [cell for cell in recipe.package.cells if cell.backend == "rocm"]
     targets = list(dict.fromkeys(target for cell in cells for target in cell.targets))
