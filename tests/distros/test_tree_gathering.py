@@ -173,6 +173,15 @@ def test_a_wheel_is_read_without_what_was_added_to_it(packager):
         assert package.toolkit_libraries("cuda") == ["blas", "sparse"]
 
 
+def test_the_default_of_libraries_lasts_until_a_build_shows_no_use_of_it(packager):
+    packager.start(CMAKE, ROCM_CELL)
+    with packager.recipe() as recipe:
+        assert recipe.package.toolkit_libraries("rocm") == ["blas"]
+    packager.add_archive(cell=ROCM)
+    with packager.recipe() as recipe:
+        assert recipe.package.toolkit_libraries("rocm") == []
+
+
 def test_a_bundle_gives_each_cell_only_its_own_libraries(packager):
     packager.start({"pyproject.toml": PYPROJECT}, CPU_CELL + CUDA_CELL)
     libraries = {CPU: "demo/libcpu.so", CU130: "demo/libgpu.so"}

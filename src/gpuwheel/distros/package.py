@@ -162,21 +162,27 @@ class Package(PackageIdentity):
     def toolkit_libraries(self, backend: str) -> list[str]:
         """Return the values of `libraries` that a back end's build needs.
 
-        To the matrix's own come those that the sources include, that a build has linked,
-        and that PyTorch's headers include.
+        To the matrix's own come those that the sources include, that a build has linked, and that
+        PyTorch's headers include. The matrix's default is dropped once a build shows no use of it.
         """
-        cells = [cell for cell in self.cells if cell.backend == backend]
         if not backends.get(backend).has_gpu:
             return []
-        names = {name for cell in cells for name in cell.build_libraries}
-        names.update(self._traced.libraries.get(backend, ()))
+        names = set(self._traced.libraries.get(backend, ()))
         if self.uses_pytorch:
             names.update(pytorch.TOOLKIT_LIBRARIES)
 
-        trees = [
-            self.built[build_name(cell)].tree for cell in cells if build_name(cell) in self.built
-        ]
-        stems = [LibraryName.of(name).stem for tree in trees for name in tree.linked]
+        used: list[str] = []
+        for cell in self.cells:
+            if cell.backend != backend:
+                continue
+            known = self.built.get(build_name(cell))
+            if known:
+                used += known.tree.linked
+            is_settled = known and known.is_checked and not known.tree.opened
+            if "libraries" in cell.settings.model_fields_set or not is_settled:
+                names.update(cell.build_libraries)
+
+        stems = [LibraryName.of(name).stem for name in used]
         for name, signs in backends.get(backend).toolkit.library_signs().items():
             if any(signs.is_linked_as(stem) for stem in stems):
                 names.add(name)

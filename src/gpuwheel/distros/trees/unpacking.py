@@ -28,6 +28,7 @@ _SITE_PACKAGES = r"(local/)?lib(64)?/(python|pypy)3[\w.]*/(site|dist)-packages/"
 _PLACES_IN_PREFIX: tuple[tuple[str, Place], ...] = (
     (_SITE_PACKAGES, "python"),
     (r"lib64/|lib/\w+-linux-gnu\w*/", "lib"),
+    (r"lib/python-exec/[^/]+/", "bin"),  # Gentoo keeps a copy of each script for each Python.
     (r"lib/", "fixed-lib"),
     (r"bin/", "bin"),
     (r"sbin/", "sbin"),
@@ -37,7 +38,7 @@ _PLACES_IN_PREFIX: tuple[tuple[str, Place], ...] = (
     (r"share/", "data"),
 )
 _ADDED_BY_DISTROS = re.compile(
-    r"usr/(lib/(\.build-id|debug|python-exec)|src/debug|share/(lintian|python3|bug|doc-base))/.*"
+    r"usr/(lib/(\.build-id|debug)|src/debug|share/(lintian|python3|bug|doc-base))/.*"
 )
 _BYTE_CODE = re.compile(r"(.*/)?__pycache__/.*")
 _PYTHON_METADATA = re.compile(r"[^/]+\.(dist|egg)-info(/(?P<file>.+))?")
