@@ -219,10 +219,12 @@ def test_rpms_against_real_rocm_and_cuda(build, ltgemm, debian_with):
         ).split()
 
     cells = (ROCM, f"{ROCM}-nolt", CU130)
-    assert [query(cell, "recommends") for cell in cells] == [["hipblaslt"], [], []]
+    recommended = [["libhipblaslt.so.1()(64bit)"], [], ["libcublasLt.so.13()(64bit)"]]
+    assert [query(cell, "recommends") for cell in cells] == recommended
     assert [opens_hipblaslt(packages[cell]) for cell in cells] == [True, False, False]
-    assert ["hipblas" in query(cell, "requires") for cell in cells] == [True, True, False]
-    assert [name for name in query(CU130, "requires") if "libcu" in name] == ["libcublas"]
+    assert ["libhipblas.so." in str(query(cell, "requires")) for cell in cells] == [1, 1, 0]
+    of_cuda = [name for name in query(CU130, "requires") if "libcu" in name]
+    assert of_cuda == ["libcublas.so.13()(64bit)"]
     assert [errors_of_linter(debian_with, "rpm", packages[cell]) for cell in cells] == [[], [], []]
 
 

@@ -43,23 +43,28 @@ def test_check_sees_a_change_to_the_matrix(gpuwheel, ltgemm, kind):
 @pytest.mark.parametrize(
     ("switches", "builds_with", "recommends", "defines"),
     [
-        ([], "hipblaslt-devel", "hipblaslt", "-DLTGEMM_LT=on"),
+        ([], "hipblaslt-devel", "libhipblaslt.so", "-DLTGEMM_LT=on"),
         (["--without=hipblaslt"], "hipblas-devel", "", "-DLTGEMM_LT=off"),
         (
-            ["--with=distro_gpus"],
+            ["--without=distro_gpus"],
             "rocm-rpm-macros",
-            "hipblaslt",
-            '-DLTGEMM_TARGETS="gfx90a;gfx1030;gfx1100"',
+            "libhipblaslt.so",
+            '-DLTGEMM_TARGETS="gfx906;gfx908;gfx90a;gfx942;gfx950;gfx1030;gfx1100;gfx1201"',
         ),
-        (["--with=cuda", "-Dcuda_archs 89"], "cuda-toolkit", "", "-DLTGEMM_TARGETS=89"),
+        (
+            ["--with=cuda", "-Dcuda_archs 89"],
+            "cuda-toolkit",
+            "libcublasLt.so",
+            '-DLTGEMM_TARGETS="89"',
+        ),
         (["--without=rocm"], "cmake", "", "-DLTGEMM_BACKEND=cpu"),
     ],
 )
 def test_specs_switches(gpuwheel, ltgemm, switches, builds_with, recommends, defines):
     gpuwheel("recipe", "rpm")
     needed = rpmspec(*switches, "-q", "--buildrequires").split()
-    assert (builds_with in needed, "hipblaslt-devel" in needed) == (True, bool(recommends))
-    assert rpmspec(*switches, "-q", "--qf=[%{recommends}]").strip() == recommends
+    assert (builds_with in needed, "hipblaslt-devel" in needed) == (True, "hip" in recommends)
+    assert rpmspec(*switches, "-q", "--qf=[%{recommends}]").partition("(")[0] == recommends
     assert defines in rpmspec(*switches, "--parse").split()
 
 
@@ -184,5 +189,7 @@ def test_published_release_is_what_the_manifest_hashes(gpuwheel, ltgemm, tmp_pat
         assert gpuwheel("recipe", "ebuild").status == 0
         server.shutdown()
     ebuild = Path(EBUILD).read_text()
-    assert f'SRC_URI="{url}/v0.1.0.tar.gz -> ${{P}}.tar.gz"\nS="${{WORKDIR}}/ltgemm-main"' in ebuild
+    assert (
+        f'SRC_URI="{url}/v${{PV}}.tar.gz -> ${{P}}.tar.gz"\nS="${{WORKDIR}}/ltgemm-main"' in ebuild
+    )
     assert run("sha512sum", release).split()[0] in Path(EBUILD).with_name("Manifest").read_text()
