@@ -19,7 +19,7 @@ from gpuwheel.core.findings import Finding, has_errors
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.wheelhouse import externals
-from gpuwheel.wheelhouse.build_systems import excuse_unbuildable
+from gpuwheel.wheelhouse.build_systems import without_unbuildable
 from gpuwheel.wheelhouse.directories import RECORD_NAME, SDIST_SUFFIX, CellDirectory
 from gpuwheel.wheelhouse.records import ArtifactKind, BuildRecord, RecordedLoad, Stamp
 
@@ -145,9 +145,10 @@ def audit_by_kind(
             bundle_id = cell.bundle_keys["id"]
             return contents, [replace(finding, cell=bundle_id) for finding in findings]
         case ArtifactKind.DISTRO_PACKAGE:
+            buildable, warnings = without_unbuildable(cell, stamp)
             # The distro chooses the toolkit's version, which need not be the cell's.
-            contents, findings = _audit(path, cell, toolkit=stamp.cell["version"], parts=parts)
-            return contents, excuse_unbuildable(findings, stamp)
+            contents, findings = _audit(path, buildable, toolkit=stamp.cell["version"], parts=parts)
+            return contents, [*findings, *warnings]
         case ArtifactKind.EXTERNAL:
             return None, externals.audit_wheels([path, *parts], stamp.cell["id"])
         case ArtifactKind.SDIST:

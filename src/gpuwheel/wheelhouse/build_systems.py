@@ -1,10 +1,11 @@
 """Tell on which kind of system a distro's package was built, and what that leaves unchecked."""
 
-from collections.abc import Iterable
+from dataclasses import replace
 from enum import StrEnum
 
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
+from gpuwheel.matrix.cell import Cell
 from gpuwheel.wheelhouse.records import Stamp
 
 SYSTEM_KEY = "system_kind"
@@ -43,14 +44,17 @@ def report_foreign_system(stamp: Stamp, cell_id: str) -> list[Finding]:
     return []
 
 
-def excuse_unbuildable(findings: Iterable[Finding], stamp: Stamp) -> list[Finding]:
-    """Put one warning in the place of the audit's findings on GPUs that the distro cannot build."""
+def without_unbuildable(cell: Cell, stamp: Stamp) -> tuple[Cell, list[Finding]]:
+    """Return a cell less the processors that its distro cannot build, and a warning of those."""
     lacking = stamp.toolchain.get(LACKING_KEY, "").split()
-    kept = [each for each in findings if not each.gpus or not set(each.gpus) <= set(lacking)]
-    if lacking:
-        message = f"It has no code for {comma_list(lacking)}, which the distro cannot build."
-        kept.append(Finding("warning", "distro-lacks", message, stamp.cell["id"]))
-    return kept
+    targets = tuple(target for target in cell.targets if target.chip_name not in lacking)
+    # With no target left there would be nothing to hold the packages to.
+    if not lacking or not targets:
+        return cell, []
+    gpus = tuple(gpu for gpu in cell.gpus if gpu.chip.chip_name not in lacking)
+    message = f"It has no code for {comma_list(lacking)}, which the distro cannot build."
+    warning = Finding("warning", "distro-lacks", message, cell.id)
+    return replace(cell, targets=targets, gpus=gpus), [warning]
 
 
 def build_system_of(stamp: Stamp) -> BuildSystem:
