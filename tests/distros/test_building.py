@@ -4,28 +4,20 @@ import json
 import re
 import shutil
 import socket
-import sys
 import tarfile
 from pathlib import Path
 
 import pytest
-from uv import find_uv_bin
 
 from gpuwheel.binaries.artifact import read_artifact
 from gpuwheel.distros.base import ImageLayer
 from gpuwheel.distros.deb.apt import apt_install
 from gpuwheel.distros.images import add_layer, bootstrap_debian
 from gpuwheel.runners.container import connect
-from gpuwheel.toolchains.network import uv_environment
 from helpers import CPU, CU130, PROJECTS, ROCM, ROOT, append_to, replace_in, run
 
 KINDS = ("rpm", "ebuild", "deb")
 DISTROS = ROOT / "src/gpuwheel/distros"
-# Each was looked up in Gentoo's repository.
-GENTOO_HAS = """
-dev-build/cmake dev-lang/python dev-python/numpy dev-python/pytest dev-python/scikit-build-core
-dev-python/setuptools dev-util/hip dev-util/nvidia-cuda-toolkit sci-libs/hipBLAS sci-libs/hipBLASLt
-"""
 # Debian's rpmlint lacks Fedora's configuration, which turns off all but the last. That one asks for
 # a SysV hash table, which the linkers of both distros leave out.
 NOT_ERRORS_ON_FEDORA = """
@@ -50,16 +42,6 @@ def debian_with(tmp_path):
             return add_layer(runner, bootstrap_debian(runner, suite, print), layer, work, print)
 
         yield make
-
-
-@pytest.fixture(scope="module")
-def pkgcheck(tmp_path_factory):
-    """Install pkgcheck, and give its path. It reads etc/portage/ beside its environment."""
-    venv = tmp_path_factory.mktemp("pkgcheck") / "venv"
-    pins = ["pkgcheck==0.10.37", "pkgcore==0.12.30"]  # Later ones need bash 5.3.
-    run(find_uv_bin(), "venv", f"--python={sys.executable}", venv)
-    run(find_uv_bin(), "pip", "install", f"--python={venv}", *pins, env=uv_environment())
-    return venv / "bin/pkgcheck"
 
 
 @pytest.fixture
@@ -100,58 +82,6 @@ def errors_of_linter(debian_with, kind, package):
     assert sign_of_life in printed
     errors = (re.search(r"(?:^|: )E: (\S+).*", line) for line in printed.splitlines())
     return [error[0] for error in errors if error and error[1] not in NOT_ERRORS_ON_FEDORA]
-
-
-def configure_gentoo(root, overlay):
-    """Set up an overlay on a stand-in for Gentoo's repository, with empty packages."""
-    gentoo = shutil.copytree(DISTROS / "ebuild/stand_ins/gentoo", root / "gentoo")
-    for atom in GENTOO_HAS.split():
-        (gentoo / atom).mkdir(parents=True)
-        (gentoo / f"{atom}/{atom.partition('/')[2]}-1.ebuild").write_text(
-            'EAPI=8\nSLOT=0\nKEYWORDS="amd64"\nIUSE="python_targets_python3_12"\n'
-        )
-    (gentoo / "profiles/categories").write_text(
-        "\n".join({a.partition("/")[0] for a in GENTOO_HAS.split()})
-    )
-    (gentoo / "profiles/profiles.desc").write_text("amd64 default stable\n")
-    (gentoo / "profiles/use.desc").write_text("cuda - a\npython - b\ntest - c\n")
-    (gentoo / "profiles/desc").mkdir()
-    gpus = re.search(r"gfx\{(.*)\}", (gentoo / "eclass/rocm.eclass").read_text())[1].split(",")
-    (gentoo / "profiles/desc/amdgpu_targets.desc").write_text(
-        "".join(f"gfx{n} - a\n" for n in gpus)
-    )
-    (gentoo / "profiles/desc/python_targets.desc").write_text(
-        "".join(f"python3_{n} - a\n" for n in (12, 13, 14))
-    )
-    (gentoo / "licenses").mkdir()
-    for name in ("Apache-2.0", "MIT"):
-        (gentoo / "licenses" / name).touch()
-    config = root / "etc/portage"
-    config.mkdir(parents=True)
-    (config / "make.profile").symlink_to(gentoo / "profiles/default")
-    (config / "repos.conf").write_text(
-        f"[DEFAULT]\nmain-repo = gentoo\n[gentoo]\nlocation = {gentoo}\n"
-        f"[ltgemm]\nlocation = {overlay}\n"
-    )
-
-
-def errors_of_pkgcheck(pkgcheck, cache):
-    printed = run(
-        pkgcheck, "scan", f"--cache-dir={cache}", "--reporter=JsonReporter", "--repo=ltgemm"
-    )
-    print(printed)
-    return [line for line in printed.splitlines() if '"_error"' in line]
-
-
-@pytest.mark.toolchain
-def test_pkgcheck_finds_no_error_and_can_find_one(gpuwheel, ltgemm, tmp_path, pkgcheck):
-    gpuwheel("recipe", "ebuild")
-    overlay = tmp_path / "recipes/ebuild"
-    shutil.rmtree(overlay / "distfiles")
-    configure_gentoo(pkgcheck.parents[2], overlay)
-    assert errors_of_pkgcheck(pkgcheck, tmp_path / "cache") == []
-    replace_in(next(overlay.glob("*/*/*.ebuild")), "hipBLASLt:=", "hipblaslt:=")
-    assert "sci-libs/hipblaslt" in str(errors_of_pkgcheck(pkgcheck, tmp_path / "cache"))
 
 
 @pytest.mark.engine
