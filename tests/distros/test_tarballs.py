@@ -137,7 +137,7 @@ def recipe_text(directory):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_cmake_tarball_needs_no_keys(gpuwheel, matrix, kind):
+def test_cmake_tarball_needs_no_keys_and_gets_no_word_of_hipblaslt(gpuwheel, matrix, kind):
     matrix()
     tarball = write_tarball("b4938.tar.gz", "Hum.cpp-b4938", CMAKE)
     result = gpuwheel("recipe", kind, "--source", tarball, "--dest", "out")
@@ -146,6 +146,7 @@ def test_cmake_tarball_needs_no_keys(gpuwheel, matrix, kind):
     assert "library that hums tunes" in text
     assert "https://github.com/ada/Hum.cpp" in text
     assert "4938" in " ".join(str(path) for path in Path("out").rglob("*"))
+    assert "hipblaslt" not in text.lower()
     assert "not checked" in " ".join(result.text.split())
 
 
@@ -527,3 +528,10 @@ def test_extension_of_pytorch_is_given_the_targets_and_its_settings(package):
     assert (cuda["env.TORCH_CUDA_ARCH_LIST"], cuda["env.HUM_SMS"]) == ("<8.0;9.0>", "<80 90>")
     assert rocm["env.FORCE_CUDA"] == cuda["env.FORCE_CUDA"] == "1"
     assert cpu == {"env.HUM_ARCH": "x86_64"}
+
+
+def test_targets_that_no_variable_can_hold_are_fixed_with_a_warning(package):
+    setting = """[project.env]\nSMS = '''{{ targets.numbers | replace(";", "$") }}'''\n"""
+    found = package(CMAKE, body=setting + CUDA)
+    assert settings_of(found.backends["cuda"])["env.SMS"] == "80$90"
+    assert "env.SMS reworks the targets" in said(found, "warning")

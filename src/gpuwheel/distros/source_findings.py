@@ -6,13 +6,13 @@ from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list, first_few
 from gpuwheel.distros import requirements
 from gpuwheel.distros.bundled import missing_submodules
-from gpuwheel.distros.identity import PackageIdentity
+from gpuwheel.distros.package import Package
 from gpuwheel.distros.release_version import is_of_branch
 
 _LONGEST_SUMMARY = 79
 
 
-def source_findings(package: PackageIdentity) -> list[Finding]:
+def source_findings(package: Package) -> list[Finding]:
     """Return what a packager should check before they submit the recipe."""
     return [
         *(_doubt(sentence) for sentence in package.chosen_version.doubts),
@@ -20,10 +20,11 @@ def source_findings(package: PackageIdentity) -> list[Finding]:
         *_about_licenses(package),
         *_about_requirements(package),
         *_about_absent_sources(package),
+        *_about_targets(package),
     ]
 
 
-def _about_origin(package: PackageIdentity) -> Iterator[Finding]:
+def _about_origin(package: Package) -> Iterator[Finding]:
     if not package.table.summary and not package.info.summary:
         yield _note("The summary is taken from the README. To change it, set `summary`.")
     if not package.table.summary and len(package.summary) > _LONGEST_SUMMARY:
@@ -63,7 +64,7 @@ def _about_origin(package: PackageIdentity) -> Iterator[Finding]:
         )
 
 
-def _about_licenses(package: PackageIdentity) -> Iterator[Finding]:
+def _about_licenses(package: Package) -> Iterator[Finding]:
     chosen = package.chosen_license
     if chosen.note:
         yield _note(chosen.note)
@@ -93,7 +94,7 @@ def _about_licenses(package: PackageIdentity) -> Iterator[Finding]:
         yield _note(f"Some files state a licence of their own, which is taken to apply: {others}.")
 
 
-def _about_requirements(package: PackageIdentity) -> Iterator[Finding]:
+def _about_requirements(package: Package) -> Iterator[Finding]:
     stated = [each for each in package.info.dependencies if requirements.applies_on_linux(each)]
     for_wheels = [each.name for each in stated if requirements.is_only_for_wheels(each)]
     if for_wheels:
@@ -110,7 +111,7 @@ def _about_requirements(package: PackageIdentity) -> Iterator[Finding]:
         yield _note(f"Exact pins are taken for lower bounds: {comma_list(pinned)}.")
 
 
-def _about_absent_sources(package: PackageIdentity) -> Iterator[Finding]:
+def _about_absent_sources(package: Package) -> Iterator[Finding]:
     submodules = missing_submodules(package.sources)
     if submodules:
         yield Finding(
@@ -126,6 +127,16 @@ def _about_absent_sources(package: PackageIdentity) -> Iterator[Finding]:
             "Turn that off or use the distro's copy, with `cmake` or `env` under [recipe], or add "
             "the files to the recipe as further sources."
         )
+
+
+def _about_targets(package: Package) -> Iterator[Finding]:
+    for offered in package.backends.values():
+        for setting in offered.settings:
+            if setting.has_fixed_targets:
+                yield _unknown(
+                    f"{setting.table}.{setting.name} reworks the targets, so the recipe holds them "
+                    f"there as {setting.value}. To build for others, edit that too."
+                )
     if any(cell.settings.force_targets for cell in package.cells):
         yield _unknown(
             "A recipe has no compiler shim, so `force-targets` does nothing there. "

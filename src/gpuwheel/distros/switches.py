@@ -48,6 +48,8 @@ class BuildSetting:
     name: str
     value: str
     """It may hold target symbols, so it must go through one of a distro's quoting filters."""
+    has_fixed_targets: bool = False
+    """Whether it holds the targets as text, in a spelling that a recipe's variable cannot have."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -252,9 +254,11 @@ def _render_settings(
         setting = replace(written, value=_render(written, with_symbols))
         if targets._expand(setting.value) != expected:
             # Distros have lists of AMD's targets, which a packager expects the recipe to follow.
-            if cell.backend == "rocm" or not _PLAIN_TARGETS.fullmatch(expected):
+            if cell.backend == "rocm":
                 raise _refusal(setting, "reworks the targets, which a distro chooses")
-            setting = replace(written, value=targets._own_symbol(written, expected))
+            setting = replace(written, value=expected, has_fixed_targets=True)
+            if _PLAIN_TARGETS.fullmatch(expected):
+                setting = replace(written, value=targets._own_symbol(written, expected))
         if _holds_toolkit_version(written, cell):
             raise _refusal(setting, "holds the toolkit's version, which a distro chooses")
         if "\n" in setting.value or "\r" in setting.value:
