@@ -51,16 +51,21 @@ def reconstruct_base(recipe: DistroRecipe) -> RecipeBase:
     files: dict[str, BaseFile] = {}
     if recipe.distro.name not in _ARCHIVES:
         return RecipeBase()
-    for epoch, version in _stated_versions(recipe):
+    attempts = [
+        (epoch, version, archive)
+        for epoch, version in _stated_versions(recipe)
+        for archive in [*_old_archives(recipe, version), None]
+    ]
+    for epoch, version, archive in attempts:
         try:
-            rendered = _render_version(recipe, epoch, version)
+            rendered = _render_version(recipe, epoch, version, archive)
         except (GpuwheelError, TemplateError, *_ERRORS_OF_BAD_PROJECTS) as error:
             logger.debug("0.1.0 cannot have written the recipe of %s: %r", version, error)
             continue
         for name, existing in _descendants(recipe.destination, rendered).items():
-            # metadata.xml is rendered for every version, and any one of them may have written it.
-            if not (name in files and files[name].matches(existing)):
-                files[name] = BaseFile.of(rendered[name])
+            file = BaseFile.of(rendered[name])
+            if name not in files or file.matches(existing):
+                files[name] = file
     runner = _RUNNERS[recipe.distro.name].format(name=recipe.package.name)
     for path in recipe.destination.glob(runner):
         files[path.relative_to(recipe.destination).as_posix()] = BaseFile(sha256=_RUNNER_SHA256)
@@ -101,8 +106,21 @@ def _stated_versions(recipe: DistroRecipe) -> Iterator[tuple[str, str]]:
             yield match[1] or "", match[2]
 
 
-def _render_version(recipe: DistroRecipe, epoch: str, version: str) -> RecipeFiles:
-    """Render from the archive that 0.1.0 left beside the recipe, or else from today's project."""
+def _archive_stem(recipe: DistroRecipe, version: str) -> str:
+    return _ARCHIVES[recipe.distro.name].format(name=recipe.package.name, version=version)
+
+
+def _old_archives(recipe: DistroRecipe, version: str) -> list[Path]:
+    """Find the archive that 0.1.0 left. It was not committed, so it may be absent or stale."""
+    stem = _archive_stem(recipe, version)
+    paths = [recipe.destination / f"{stem}.tar.{end}" for end in ("gz", "xz", "bz2")]
+    return [path for path in paths if path.is_file()]
+
+
+def _render_version(
+    recipe: DistroRecipe, epoch: str, version: str, archive: Path | None
+) -> RecipeFiles:
+    """Render a version from its own archive, or else from today's project."""
     text = version
     for mark, replacement in _VERSION_MARKS.items():
         text = text.replace(mark, replacement)
@@ -112,15 +130,12 @@ def _render_version(recipe: DistroRecipe, epoch: str, version: str) -> RecipeFil
     def as_it_was(today: str) -> str:
         return today.replace(str(package.version), str(old_version))
 
-    stem = _ARCHIVES[recipe.distro.name].format(name=package.name, version=version)
-    archives = [recipe.destination / f"{stem}.tar.{end}" for end in ("gz", "xz", "bz2")]
-    archive = next((path for path in archives if path.is_file()), None)
     with scratch_directory() as scratch:
         if archive:
             top = unpack_release(archive, scratch).top
             folder = scratch / top
         else:
-            archive = Path(stem + recipe.archive.suffix)
+            archive = Path(_archive_stem(recipe, version) + recipe.archive.suffix)
             top = as_it_was(recipe.archive.top)
             folder = package.directory
         source = as_it_was(package.table.source)
