@@ -67,11 +67,16 @@ def join_lines(lines: Lines, *, like: bytes = b"") -> bytes:
     return "".join(line + end for line in lines).encode(errors="surrogateescape")
 
 
-def resembles(first: Lines, second: Lines) -> bool:
-    """Say whether two texts share so many lines that one must be an edit of the other."""
-    first = [line for line in first if line.strip()]
-    second = [line for line in second if line.strip()]
-    return difflib.SequenceMatcher(None, first, second, autojunk=False).ratio() >= _RESEMBLANCE
+def similarity(first: bytes, second: bytes) -> float:
+    """Return the share of two files' lines that they have in common, from 0 to 1."""
+    first_lines = [line for line in split_lines(first) if line.strip()]
+    second_lines = [line for line in split_lines(second) if line.strip()]
+    return difflib.SequenceMatcher(None, first_lines, second_lines, autojunk=False).ratio()
+
+
+def resembles(first: bytes, second: bytes) -> bool:
+    """Say whether two files share so many lines that one must be an edit of the other."""
+    return similarity(first, second) >= _RESEMBLANCE
 
 
 def merge_texts(*, base: bytes, edited: bytes, new: bytes) -> MergedText:

@@ -17,7 +17,7 @@ import pathspec
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.findings import Code, Finding, Severity
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
-from gpuwheel.distros.merging import merge_lists, merge_texts, resembles, split_lines
+from gpuwheel.distros.merging import merge_lists, merge_texts, resembles, similarity, split_lines
 from gpuwheel.distros.state import BaseFile, RecipeBase, base_path, read_base, read_other_bases
 from gpuwheel.distros.update_messages import REMEDY, show_conflicts, show_difference
 from gpuwheel.distros.update_rules import Lineage, update_rules
@@ -175,6 +175,8 @@ class _UpdatePlanner:
         if base and base.content is not None:
             is_certain = lineage.is_certain and self._is_stored
             is_ancestor = is_certain or _descends_from(edited, base)
+            if not self._is_stored and similarity(edited, new) > similarity(edited, base.content):
+                is_ancestor = False  # A later gpuwheel than 0.1.0 wrote it, and its base is lost.
             base = (
                 BaseFile.of(self._rules.with_dates_of(base.content, new)) if is_ancestor else None
             )
@@ -276,10 +278,10 @@ class _UpdatePlanner:
             self._save(sides)
             return self._merge_lines(sides, base)
         if base is not None:
-            cause = "gpuwheel 0.1.0 wrote this file, but it or the matrix has changed since."
+            cause = "This file is not as gpuwheel 0.1.0 wrote it, or the matrix has changed since."
             difference = show_difference(sides.edited, base, "gpuwheel 0.1.0's")
             return self._choose_whole(sides, cause, difference)
-        is_unrelated = not resembles(split_lines(sides.edited), split_lines(sides.new))
+        is_unrelated = not resembles(sides.edited, sides.new)
         if lineage.source != lineage.target and is_unrelated:
             message = (
                 f"gpuwheel has no record of writing this file, so {lineage.target} takes nothing "
@@ -459,7 +461,7 @@ def _is_runner(name: str) -> bool:
 def _descends_from(content: bytes, base: BaseFile) -> bool:
     if base.content is None:
         return True
-    return resembles(split_lines(content), split_lines(base.content))
+    return resembles(content, base.content)
 
 
 def _without_comments(content: bytes) -> Iterable[str]:

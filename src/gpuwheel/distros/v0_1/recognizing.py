@@ -11,7 +11,7 @@ from packaging.version import Version
 from gpuwheel.core.cache import scratch_directory
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
-from gpuwheel.distros.merging import resembles, split_lines
+from gpuwheel.distros.merging import resembles
 from gpuwheel.distros.source import unpack_release
 from gpuwheel.distros.state import BaseFile, RecipeBase
 from gpuwheel.distros.v0_1.project import read_project
@@ -80,7 +80,7 @@ def _descendants(destination: Path, rendered: RecipeFiles) -> RecipeFiles:
     files = {}
     for name, content in rendered.items():
         path = destination / name
-        if path.is_file() and resembles(split_lines(path.read_bytes()), split_lines(content)):
+        if path.is_file() and resembles(path.read_bytes(), content):
             files[name] = path.read_bytes()
     is_ours = any(name.endswith((".spec", ".ebuild", "/rules", "debian/control")) for name in files)
     return files if is_ours else {}
