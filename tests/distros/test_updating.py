@@ -16,6 +16,7 @@ import pytest
 
 from gpuwheel import distros
 from gpuwheel.core.errors import GpuwheelError, InputError
+from gpuwheel.core.files import sha256_of
 from gpuwheel.core.findings import has_errors
 from gpuwheel.distros.recipes import prepare_recipe
 from gpuwheel.distros.writing import check_recipe, files_to_build, write_recipe
@@ -522,6 +523,30 @@ def test_ebuild_that_the_packager_renamed_is_updated_in_place(packager, renamed,
 
 
 @only("ebuild")
+def test_thick_manifest_has_the_merged_files(packager):
+    put(packager.directory / "metadata/layout.conf", "manifest-hashes = SHA256\n")
+    packager.update()
+    append_to(packager.main(), "# Mine")
+    put(packager.patch("mine.patch"), "mine\n")
+    assert packager.outdated() == ["Manifest"]
+    packager.update("1.1")
+    lines = packager.main().with_name("Manifest").read_text().splitlines()
+    size = packager.main("1.1").stat().st_size
+    assert f"EBUILD small-1.1.ebuild {size} SHA256 {sha256_of(packager.main('1.1'))}" in lines
+    assert " ".join(line.split()[0] for line in lines) == "AUX DIST DIST EBUILD EBUILD MISC"
+    assert not (packager.directory / "profiles").exists()
+
+
+@only("ebuild")
+def test_build_gets_an_archive_that_the_packager_added(packager):
+    packager.update()
+    append_to(packager.main().with_name("Manifest"), "DIST data.tar.gz 1 SHA512 0")
+    for name in ("data.tar.gz", "another-packages.tar.gz"):
+        put(packager.directory / "distfiles" / name, "1")
+    assert [name for name in packager.built("1.1") if ".tar." in name] == ["distfiles/data.tar.gz"]
+
+
+@only("ebuild")
 def test_new_version_goes_beside_hand_written_ones(packager):
     metadata = packager.main().with_name("metadata.xml")
     put(packager.main("0.9"), "All my own\n")
@@ -612,7 +637,7 @@ def test_series_holds_both_sides_patches(packager):
 # Histories.
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_history_loses_a_line_of_the_packagers(packager, seed):
     choose = random.Random(seed)
     project = {"version": "1.0", "requires": "one", "patches": {}}

@@ -5,6 +5,7 @@ every file is merged under its own name. All names here are paths within the des
 """
 
 import os
+import re
 import time
 from dataclasses import dataclass
 from importlib import import_module
@@ -86,6 +87,13 @@ class UpdateRules:
     def is_built(self, name: str) -> bool:
         """Say whether one of the `nearby_files` that gpuwheel did not write goes into a build."""
         return True
+
+    def is_own_archive(self, file_name: str) -> bool:
+        """Say whether a file is an archive or a built package of any version of the project."""
+        name = "[-_.]".join(self.recipe.package.name.split("-"))
+        pattern = rf"(python3?-)?{name}-v?[0-9].*\.(rpm|tar\.\w+|tgz|zip|saved)"
+        is_any_version = re.fullmatch(pattern, file_name, re.IGNORECASE) is not None
+        return is_any_version or file_name == self.recipe.archive_name
 
     def files_under(self, directory: str, pattern: str = "**/*") -> list[str]:
         """List the files in a directory of the destination, without hidden ones."""

@@ -372,7 +372,8 @@ class _UpdatePlanner:
     def _files_naming(self, name: str, files: RecipeFiles) -> list[str]:
         """List the main files among these that name a patch or the runner, outside comments."""
         word = PurePosixPath(name).name
-        if _is_runner(name) and (name in self._rendered or not self._recipe.smoke_runner):
+        is_dropped_alone = name not in self._rendered and any(map(_is_runner, self._rendered))
+        if _is_runner(name) and not is_dropped_alone:
             word = STANDALONE_RUNNER  # It imports the other files.
         # A recipe may spell the package's name and version at the start by a macro.
         word = re.sub(rf"^{re.escape(self._recipe.package.name)}(-[0-9][^-]*)?(?=-)", "", word)

@@ -1,5 +1,6 @@
 """Carry an ebuild's edits to the next version's file, and add that version to the Manifest."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import PurePosixPath
 
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.distros.base import RecipeFiles
-from gpuwheel.distros.ebuild import spelling
+from gpuwheel.distros.ebuild import manifest, spelling
 from gpuwheel.distros.merging import join_lines, split_lines
 from gpuwheel.distros.state import RecipeBase
 from gpuwheel.distros.update_rules import Lineage, UpdateRules
@@ -21,6 +22,7 @@ _VERSION = (
 _SUFFIXES = ("alpha", "beta", "pre", "rc", "", "p")
 # An ebuild with this number in its version builds from version control, and is no release.
 _LIVE = re.compile(r"9999+")
+_MANIFEST_ENTRIES = ("AUX ", "DIST ", "EBUILD ", "MISC ")
 _COPYRIGHT_YEARS = re.compile(rb"\A# Copyright [0-9]{4}(-[0-9]{4})?(?= Gentoo Authors)")
 
 
@@ -74,14 +76,16 @@ class OverlayUpdateRules(UpdateRules):
 
     def add_to_history(self, name: str, rendered: bytes, existing: bytes) -> bytes | None:
         """Put this version's archive into the Manifest, and keep all its other lines."""
-        if name != f"{self._directory}Manifest":
+        if name != self._manifest:
             return None
         ours = split_lines(rendered)
         earlier = split_lines(existing)
         if all(line in earlier for line in ours):
             return existing
         archives = [line.split()[:2] for line in ours]
-        others = [line for line in earlier if line and line.split()[:2] not in archives]
+        # The lines of a signature go, since it would no longer hold.
+        entries = [line for line in earlier if line.startswith(_MANIFEST_ENTRIES)]
+        others = [line for line in entries if line.split()[:2] not in archives]
         return join_lines(sorted([*others, *ours]), like=existing)
 
     def with_dates_of(self, content: bytes, model: bytes) -> bytes:
@@ -89,14 +93,32 @@ class OverlayUpdateRules(UpdateRules):
         return _COPYRIGHT_YEARS.sub(years[0], content) if years else content
 
     def finished(self, files: RecipeFiles, removed: list[str]) -> RecipeFiles:
+        """Hash the package's files as they will be, if the overlay has thick Manifests."""
         for name in filter(self.is_main, files):
             self._refuse_change_through_link(name, files[name])
-        return files
+        rules = manifest.read_rules(self.recipe.destination)
+        if rules.is_thin or self._manifest not in files:
+            return files
+        staying = [name for name in self.files_under(self._directory) if name not in removed]
+        contents = {name: self.path(name).read_bytes() for name in staying} | files
+        listed = {name.removeprefix(self._directory): data for name, data in contents.items()}
+        thick = manifest.thickened(files[self._manifest], listed, rules)
+        entries = [x for x in split_lines(files[self._manifest]) if x.startswith(_MANIFEST_ENTRIES)]
+        is_current = sorted(entries) == split_lines(thick)
+        return files if is_current else files | {self._manifest: thick}
 
     def nearby_files(self) -> list[str]:
-        """List the package's directory, and the overlay's own eclasses and licences."""
+        """List the package's directory, its further archives, and the eclasses and licences."""
         directories = [self._directory, "eclass", "licenses"]
-        return [name for directory in directories for name in self.files_under(directory)]
+        names = [name for directory in directories for name in self.files_under(directory)]
+        listed = self.path(self._manifest).read_bytes() if self._manifest in names else b""
+        for name in self.files_under(self.recipe.distro.archive_directory, "*"):
+            file_name = PurePosixPath(name).name
+            if b"DIST %s " % os.fsencode(file_name) in listed and not self.is_own_archive(
+                file_name
+            ):
+                names.append(name)
+        return names
 
     def is_built(self, name: str) -> bool:
         return not self.is_main(name)
@@ -104,6 +126,10 @@ class OverlayUpdateRules(UpdateRules):
     @property
     def _directory(self) -> str:
         return f"{spelling.atom_of(self.recipe.package)}/"
+
+    @property
+    def _manifest(self) -> str:
+        return f"{self._directory}Manifest"
 
     def _parse(self, names: Iterable[str]) -> list[_Ebuild]:
         """Return those of these files that are ebuilds of the package's releases."""

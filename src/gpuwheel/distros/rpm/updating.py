@@ -19,7 +19,6 @@ _ENTRY = re.compile(
     r"\*\s+\w{3}\s+(?P<month>\w{3})\s+(?P<day>[0-9]+)\s+([0-9:]+\s+\S+\s+)?(?P<year>[0-9]{4})\s+"
     r"(?P<author>[^>]*>|.*?(?=\s+-\s|$))"
 )
-_PACKAGE_OR_ARCHIVE = re.compile(r"\.(rpm|tar\.\w+|tgz|zip|saved)$")
 
 
 class SpecUpdateRules(UpdateRules):
@@ -63,12 +62,7 @@ class SpecUpdateRules(UpdateRules):
 
     def is_built(self, name: str) -> bool:
         """Leave out other specs, and the archives and packages of this project's other versions."""
-        package = self.recipe.package
-        spelling = "[-_.]".join(package.name.split("-"))
-        is_ours = re.match(rf"(python3?-)?{spelling}-v?[0-9]", name, re.IGNORECASE)
-        if name == self.recipe.archive_name or (is_ours and _PACKAGE_OR_ARCHIVE.search(name)):
-            return False
-        return not self.is_main(name)
+        return not self.is_main(name) and not self.is_own_archive(name)
 
     def _new_entry(self, spec: Lines, changelog: Lines) -> list[str]:
         """Return the changelog's entry for this version, or nothing if the packager wrote it."""

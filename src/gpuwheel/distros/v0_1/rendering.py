@@ -16,6 +16,7 @@ from gpuwheel.core.files import read_text
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
 from gpuwheel.distros.merging import join_lines
 from gpuwheel.distros.templating import fill_template, template_environment
+from gpuwheel.distros.v0_1.filters import FILTERS
 
 RUNNER = "gpuwheel_smoke.py"
 _PYTHONS = ("3.12", "3.13", "3.14")
@@ -53,7 +54,7 @@ def render(
     variables = {"p": project, "r": old_recipe, "names": old_recipe.names, "runner": RUNNER}
     variables |= {name: project.variants.get(name) for name in ("rocm", "cuda", "cpu")}
     environment = template_environment(__package__, f"templates/{kind}")
-    environment.filters["shortened"] = _shortened
+    environment.filters.update(FILTERS)
 
     def fill(template: str, **more: object) -> bytes:
         return fill_template(environment, template, recipe.table.blocks, variables | more)
@@ -99,10 +100,6 @@ def _debian_lists(project: SimpleNamespace, old_recipe: SimpleNamespace) -> Reci
 
 def _library_package(soname: str) -> str:
     return re.sub(r"(?<=[0-9])\.so\.", "-", soname).replace(".so.", "").replace("_", "-").lower()
-
-
-def _shortened(text: str, width: int) -> str:
-    return text if len(text) <= width else text[:width].rpartition(" ")[0].rstrip(",;:")
 
 
 @functools.cache
