@@ -507,10 +507,19 @@ def settings_of(offered):
     return values
 
 
-def test_cmake_is_given_the_targets(package):
-    settings = settings_of(package(CMAKE).backends["rocm"])
-    for name in ("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS"):
-        assert settings[f"cmake.{name}"] == "<gfx90a;gfx1100>"
+@pytest.mark.parametrize(
+    ("command", "further"),
+    [
+        ("enable_language(HIP)", []),
+        ("find_package(hip)", ["GPU_TARGETS"]),
+        ("message(${AMDGPU_TARGETS})", ["AMDGPU_TARGETS"]),
+    ],
+)
+def test_cmake_is_given_the_targets_where_it_may_read_them(package, command, further):
+    settings = settings_of(package(CMAKE | {"cmake/gpu.cmake": command}).backends["rocm"])
+    given = {name: value for name, value in settings.items() if name.startswith("cmake.")}
+    names = ["CMAKE_HIP_ARCHITECTURES", *further]
+    assert given == {f"cmake.{name}": "<gfx90a;gfx1100>" for name in names}
     assert "env.FORCE_CUDA" not in settings
 
 

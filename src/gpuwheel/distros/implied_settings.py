@@ -14,6 +14,8 @@ _OWN_VARIABLES = {
     "GPUWHEEL_LT": "{{ lt }}",
     "GPUWHEEL_TARGETS": "{{ targets }}",
 }
+# HIP's package reads GPU_TARGETS, and any package that is built on HIP may load it.
+_MAY_FIND_HIP = re.compile(r"(?i)\b(find_package|FetchContent_\w+)\s*\(|\bhip::")
 # CMake 4 refuses a project that asks for less than 3.5, unless it also names a newer version.
 _ASKS_FOR_OLD_CMAKE = re.compile(
     r"(?im)^\s*cmake_minimum_required\s*\(\s*VERSION\s+(2\.[0-9]+|3\.[0-4])(\.[0-9]+)*[\s)]"
@@ -51,8 +53,20 @@ def implied_settings(
         return ImpliedSettings(env, {})
     if _ASKS_FOR_OLD_CMAKE.search(files.text_of("CMakeLists.txt")):
         env["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
-    variables = backend.build.cmake_target_variables
-    return ImpliedSettings(env, {name: _template(dialect) for name, dialect in variables.items()})
+    cmake_text = "\n".join([text, *(files.text_of(name) for name in files.cmake_files)])
+    cmake = {
+        name: _template(dialect)
+        for name, dialect in backend.build.cmake_target_variables.items()
+        if _may_read(name, cmake_text)
+    }
+    return ImpliedSettings(env, cmake)
+
+
+def _may_read(variable: str, cmake_text: str) -> bool:
+    """Say whether a CMake variable may be read, since Portage reports each one that is not."""
+    if variable.startswith("CMAKE_") or re.search(rf"\b{variable}\b", cmake_text):
+        return True
+    return variable == "GPU_TARGETS" and bool(_MAY_FIND_HIP.search(cmake_text))
 
 
 def _template(dialect: str) -> str:
