@@ -547,6 +547,25 @@ def test_build_gets_an_archive_that_the_packager_added(packager):
 
 
 @only("ebuild")
+def test_another_checksum_of_a_release_is_not_replaced_in_silence(packager):
+    theirs = "DIST small-1.0.tar.xz 2 SHA512 f\n"
+    put(packager.main().with_name("Manifest"), theirs)
+    release = replace(packager.recipe.archive, files=None)
+    packager.recipe = replace(packager.recipe, archive=release)
+    assert "recipe-replaced" in packager.update()
+    assert theirs.encode() in packager.contents().values()
+
+
+@only("ebuild")
+def test_namesake_in_another_category_is_pointed_out(packager):
+    put(packager.directory / "app-misc/small/small-0.9.ebuild", "All my own\n")
+    table = packager.recipe.package.table.model_copy(update={"category": ""})
+    recipe = replace(packager.recipe, package=replace(packager.recipe.package, table=table))
+    (finding,) = write_recipe(recipe, {}).findings
+    assert 'category = "app-misc"' in finding.message
+
+
+@only("ebuild")
 def test_new_version_goes_beside_hand_written_ones(packager):
     metadata = packager.main().with_name("metadata.xml")
     put(packager.main("0.9"), "All my own\n")

@@ -12,6 +12,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+from gpuwheel.core.findings import Finding
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
 from gpuwheel.distros.state import RecipeBase
 
@@ -79,6 +80,10 @@ class UpdateRules:
     def finished(self, files: RecipeFiles, removed: list[str]) -> RecipeFiles:
         """Return the merged files, after any change that depends on all of them."""
         return files
+
+    def findings(self) -> list[Finding]:
+        """Report what else in the destination the packager should look at."""
+        return []
 
     def nearby_files(self) -> list[str]:
         """List the existing files that a build of the recipe may read."""

@@ -110,6 +110,7 @@ class _UpdatePlanner:
         ):
             self._plan_obsolete(name, self._base.files[name])
         self._plan.files = self._rules.finished(self._plan.files, self._plan.removed)
+        self._plan.findings += self._rules.findings()
 
         previous = self._stored.version
         version = self._recipe.package.version
@@ -126,7 +127,7 @@ class _UpdatePlanner:
     def _plan_rendered(self, name: str, new: bytes) -> None:
         history = self._rules.add_to_history(name, new, self._read(name) or b"")
         if history is not None:
-            self._plan.files[name] = history
+            self._plan_history(name, history)
             return
         if _is_runner(name) and self._ignored.match_file(name):
             self._plan_uncommitted(name, new)
@@ -156,6 +157,20 @@ class _UpdatePlanner:
         self._accept(sides, merged)
         if self._is_packagers_patch(sides) and merged == edited:
             self._plan.base[name] = replace(record, was_found=True)
+
+    def _plan_history(self, name: str, history: bytes) -> None:
+        """Write a file that lists every version, and tell if it had another archive for this one.
+
+        That is routine only for an archive that gpuwheel packs from the project's present files.
+        """
+        self._plan.files[name] = history
+        earlier = self._read(name) or b""
+        lost = set(split_lines(earlier)) - set(split_lines(history)) - {""}
+        if lost and self._recipe.archive.files is None:
+            difference = show_difference(earlier, history, "gpuwheel's")
+            message = f"Lines of this file were replaced.{difference}See that the archive is right."
+            self._report("warning", "recipe-replaced", message, name)
+            self._plan.saved[name] = earlier
 
     def _is_packagers_patch(self, sides: _Sides) -> bool:
         """Say whether a file is a patch that gpuwheel did not put there, or the matrix's own."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from gpuwheel.core.errors import InputError, Location
+from gpuwheel.core.findings import Finding
 from gpuwheel.distros.base import RecipeFiles
 from gpuwheel.distros.ebuild import manifest, spelling
 from gpuwheel.distros.merging import join_lines, split_lines
@@ -106,6 +107,19 @@ class OverlayUpdateRules(UpdateRules):
         entries = [x for x in split_lines(files[self._manifest]) if x.startswith(_MANIFEST_ENTRIES)]
         is_current = sorted(entries) == split_lines(thick)
         return files if is_current else files | {self._manifest: thick}
+
+    def findings(self) -> list[Finding]:
+        """Warn, as a package is first written, that another category has one of its name."""
+        package = self.recipe.package
+        namesakes = self.files_under(".", f"*/{package.name}/*.ebuild")
+        if not namesakes or package.table.category or self.path(self._directory).exists():
+            return []
+        directory = PurePosixPath(namesakes[0]).parent
+        message = (
+            f"The overlay has {directory} already, which stays beside {self._directory[:-1]}. If "
+            f'they are one package, set category = "{directory.parent}" under [recipe].'
+        )
+        return [Finding("warning", "recipe-kept", message, where=Location(self.path(namesakes[0])))]
 
     def nearby_files(self) -> list[str]:
         """List the package's directory, its further archives, and the eclasses and licences."""
