@@ -77,7 +77,7 @@ def build_script(build: PackageBuild) -> str:
     if mounts_toolkit(build.cell):
         script += _CUDA_CONFIG
     script += f"""
-    mkdir tmp; export PORTAGE_TMPDIR=/work/tmp DISTDIR=/work/source
+    mkdir tmp; export PORTAGE_TMPDIR=/work/tmp DISTDIR=/work/source MAKEOPTS=-j$(nproc)
     {shlex.join(command)}
     cd {shlex.quote(f"tmp/portage/{ebuild.parts[0]}/{ebuild.stem}/image")}
     zip -qr --symlinks {shlex.quote(f"/work/out/{ebuild.stem}.image.zip")} .
