@@ -7,6 +7,7 @@ directory. The members are inflated here with isal, which is several times as fa
 
 import functools
 import io
+import os
 import stat
 import zipfile
 from pathlib import Path
@@ -27,6 +28,7 @@ _LOCAL_HEADER = "<4s22xHH"  # The signature, the file name length and the extra 
 _LOCAL_HEADER_BYTES = 30
 _ENCRYPTED_FLAG = 0x1
 _LARGEST_DIRECTORY = 32 * limits.MIB
+_LONGEST_LINK = 4096
 _IMAGE_SUFFIX = ".image.zip"  # Such an archive holds the files that an ebuild installs.
 
 
@@ -58,10 +60,11 @@ def zip_members(path: Path) -> list[ArchiveMember]:
             continue
         if name in members:
             raise CorruptError(f"the archive holds {name!a} twice")
+        read_content = functools.partial(_read_content, path, entry)
         if has_links and stat.S_ISLNK(entry.external_attr >> 16):
-            members[name] = ArchiveMember(name, 0, None)
+            limits.check(entry.file_size, _LONGEST_LINK, f"the bytes of the link {name!a}")
+            members[name] = ArchiveMember(name, 0, None, os.fsdecode(b"".join(read_content())))
         else:
-            read_content = functools.partial(_read_content, path, entry)
             members[name] = ArchiveMember(name, entry.file_size, read_content)
     if not _lie_apart(entries, archive_size):
         raise CorruptError("members overlap or lie outside the file, so the archive is corrupt")

@@ -9,12 +9,14 @@ from packaging.requirements import Requirement
 from gpuwheel.backends import pytorch
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.library_names import LibraryName
+from gpuwheel.core.package_data import load_table
 from gpuwheel.core.text import comma_list
 from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.ebuild import gentoo, spelling
 from gpuwheel.distros.ebuild.python_build import PythonBuild
 from gpuwheel.distros.requirements import DistroDependency
 from gpuwheel.distros.switches import OfferedBackend
+from gpuwheel.distros.system_packages import SystemPackages, system_packages
 
 _MULTI_USEDEP = "${PYTHON_USEDEP}"
 _SINGLE_USEDEP = "${PYTHON_SINGLE_USEDEP}"
@@ -35,7 +37,9 @@ class Dependencies:
     def rdepend(self) -> list[str]:
         """What the installed package needs."""
         package = self.recipe.package
-        lines = _escaped([*self._linked_by_all, *self.recipe.table.requires])
+        lines = _escaped(
+            [*self._system.libraries, *self._linked_by_all, *self.recipe.table.requires]
+        )
         for_python = self.python_lines(package.dependencies, is_run_time=True)
         from_eclass = ["${PYTHON_DEPS}"] if package.runs_cmake else []
         lines += self._if_python(from_eclass + for_python)
@@ -55,7 +59,7 @@ class Dependencies:
         """What the build runs."""
         recipe = self.recipe
         package = recipe.package
-        tools = list(recipe.table.build_requires)
+        tools = [*self._system.programs, *recipe.table.build_requires]
         if recipe.archive.suffix in _UNPACKERS:
             tools.append(_UNPACKERS[recipe.archive.suffix])
         if package.uses_cmake and not package.runs_cmake:
@@ -71,10 +75,24 @@ class Dependencies:
             lines += _under("rocm", [_rocm_atom(each) for each in recipe.names("rocm-compiler")])
         if self.has_test_flag:
             for_tests = ["${RDEPEND}"] if self.rdepend else []
-            if package.tests:
+            if not self.python:
+                # python-any-r1.eclass takes any one Python that has all of these.
+                atoms = _indented(self.any_python_atoms)
+                for_tests += ["$(python_gen_any_dep '", *atoms, "')"]
+            elif package.tests:
                 for_tests += self.python_lines(package.test_requires)
             lines += _under("test", for_tests)
         return lines
+
+    @property
+    def any_python_atoms(self) -> list[str]:
+        """What the smoke tests of a project with no Python package need of a Python."""
+        atoms = []
+        for dependency in self._for_python(self.recipe.package.test_requires):
+            is_multi = spelling.package_of(dependency.package).startswith("dev-python/")
+            flags = [_MULTI_USEDEP] if is_multi else []
+            atoms += _bounded_atoms(dependency, flags, with_blockers=False)
+        return _in_order(atoms)
 
     def python_lines(
         self, requirements: Iterable[Requirement], *, is_run_time: bool = False
@@ -110,7 +128,11 @@ class Dependencies:
         """Report the libraries that a build has used, and for which no package is known."""
         tree = self.recipe.package.trees.everything
         stems = sorted({LibraryName.of(name).stem for name in tree.linked})
-        unknown = [stem for stem in stems if self._row_for_library(stem) == _NO_ROW]
+        system_table = load_table("gpuwheel.distros", "system_packages")
+        named = {name for row in system_table.values() for name in row["names"]}
+        unknown = [
+            stem for stem in stems if stem not in named and self._row_for_library(stem) == _NO_ROW
+        ]
         if not unknown:
             return []
         message = (
@@ -157,6 +179,10 @@ class Dependencies:
         return _under("python", lines) if self.recipe.package.runs_cmake else lines
 
     # Toolkits and other libraries.
+
+    @functools.cached_property
+    def _system(self) -> SystemPackages:
+        return system_packages(self.recipe.package, self.recipe.distro.name)
 
     @property
     def _gpus(self) -> list[OfferedBackend]:

@@ -73,9 +73,7 @@ class EbuildDistro(Distro):
         if rules.is_used:
             files[f"{directory}/Manifest"] = manifest.archive_line(recipe, rules)
         files |= recipe.patch_files(f"{directory}/files/")
-        if package.has_python or recipe.table.blocks:
-            files |= recipe.smoke_runner_files(f"{directory}/files/")
-        return files
+        return files | recipe.smoke_runner_files(f"{directory}/files/")
 
     def shared_files(self, recipe: DistroRecipe) -> RecipeFiles:
         return {
@@ -124,15 +122,14 @@ class EbuildDistro(Distro):
 def _dependencies_of(recipe: DistroRecipe) -> Dependencies:
     package = recipe.package
     python = python_build.plan_python_build(recipe) if package.has_python else None
-    # A `use` block from gpuwheel 0.1.0 declares the flag only where there are smoke tests.
-    has_test_flag = bool(package.tests) or spelling.block_may_hold(recipe, "use", "has_test_flag")
-    return Dependencies(recipe, python, has_test_flag=package.has_python and has_test_flag)
+    return Dependencies(recipe, python, has_test_flag=phases.has_test_flag(recipe))
 
 
 def _render_ebuild(recipe: DistroRecipe, fill: FillTemplate) -> bytes:
     package = recipe.package
     dependencies = _dependencies_of(recipe)
     python = dependencies.python
+    pythons = python.pythons if python else gentoo.pythons(recipe)
     rocm = package.backends.get("rocm")
     return fill(
         "ebuild",
@@ -143,7 +140,8 @@ def _render_ebuild(recipe: DistroRecipe, fill: FillTemplate) -> bytes:
         rocm_version=targets.choose_release(recipe, rocm.cell).version if rocm else "",
         dependencies=dependencies,
         python_build=python,
-        pythons=python.pythons if python else [],
+        pythons=pythons,
+        python_compat=python_build.python_compat(pythons),
         backend=python.backend if python else "standalone",
         config_json=python_build.config_json,
         version_env={

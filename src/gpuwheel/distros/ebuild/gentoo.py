@@ -1,16 +1,14 @@
 """Say what Gentoo offers, from a real repository where there is one and else from gentoo.toml."""
 
-import functools
 import logging
 import re
-import tomllib
 from collections.abc import Iterator
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from packaging.version import Version
 
+from gpuwheel.core.package_data import load_table
 from gpuwheel.distros.base import DistroRecipe
 
 logger = logging.getLogger(__name__)
@@ -22,10 +20,9 @@ _PYTHON_WORD = re.compile(r"python3_(?:(?P<one>\d+)|\{(?P<first>\d+)\.\.(?P<last
 _ROCM_CASES = re.compile(r"case \"?\$\{ROCM_VERSION\}\"? in(?P<cases>.*?)\besac\b", re.DOTALL)
 
 
-@functools.cache
 def facts() -> dict[str, Any]:
     """Return the contents of gentoo.toml."""
-    return tomllib.loads((resources.files(__package__) / "gentoo.toml").read_text("utf-8"))
+    return load_table(__package__, "gentoo")
 
 
 def pythons(recipe: DistroRecipe) -> list[str]:

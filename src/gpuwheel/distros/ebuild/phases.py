@@ -2,11 +2,13 @@
 
 import re
 
+from gpuwheel.distros.base import DistroRecipe
+from gpuwheel.distros.ebuild import spelling
 from gpuwheel.distros.package import Package
 from gpuwheel.distros.switches import SYMBOL_MARK, BuildSetting
 
 _CODE_OBJECT_SUFFIXES = (".hsaco", ".co")
-_MAKES_CODE_OBJECTS = re.compile(rb"\.hsaco\b|--genco\b|--(cuda|offload)-device-only\b")
+_MAKES_CODE_OBJECTS = re.compile(rb"\.(hsaco|co)[\"')\s]")
 _ENABLES_CTEST = re.compile(rb"^\s*(enable_testing\s*\(|include\s*\(\s*CTest\b)", re.I | re.M)
 _TEST_OPTION = re.compile(r"(\w+_)?(BUILD|ENABLE|WITH)_TEST(S|ING)?|\w+_TESTS")
 _CMAKE_FALSE = ("0", "FALSE", "N", "NO", "OFF")
@@ -34,6 +36,21 @@ def may_install_code_objects(package: Package) -> bool:
         if is_read and _MAKES_CODE_OBJECTS.search(path.read_bytes()):
             return True
     return False
+
+
+def has_test_flag(recipe: DistroRecipe) -> bool:
+    """Say whether the ebuild has tests in Python: the smoke tests, or else the modules' import.
+
+    Blocks that were written for gpuwheel 0.1.0 provide only for a Python package's smoke tests.
+    """
+    package = recipe.package
+    if package.has_python and package.tests:
+        return True
+    if not spelling.block_may_hold(recipe, "use", "has_test_flag"):
+        return False
+    if package.has_python:
+        return True
+    return bool(package.tests) and spelling.block_may_hold(recipe, "inherit", "python-any-r1")
 
 
 def has_ctest_tests(package: Package) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from gpuwheel.core.files import digest_of
 from gpuwheel.distros.base import ImageLayer, PackageBuild, mounts_toolkit
 from gpuwheel.distros.deb.apt import apt_layers
-from gpuwheel.distros.ebuild import python_build, spelling
+from gpuwheel.distros.ebuild import phases, python_build, spelling
 
 _TOOLS_ON_DEBIAN = ["file", "pax-utils", "python3-installer", "unzip", "zip"]
 _TOOLS_ON_GENTOO = "app-arch/unzip app-arch/zip dev-python/pytest dev-util/ccache"
@@ -95,7 +95,9 @@ def _runs_tests(build: PackageBuild) -> bool:
     """Say whether src_test is known to need neither a GPU nor the network."""
     package = build.recipe.package
     needs_no_gpu = build.cell.backend == "cpu" or package.table.check_on_cpu
-    return needs_no_gpu and package.has_python
+    # A project's own tests under CTest may need either.
+    runs_ctest = phases.has_ctest_tests(package) and not package.tests
+    return needs_no_gpu and phases.has_test_flag(build.recipe) and not runs_ctest
 
 
 def _configure_portage(build: PackageBuild) -> str:
@@ -152,9 +154,10 @@ def _layout(build: PackageBuild) -> str:
 
 def _choose_python(build: PackageBuild) -> str:
     """Return the commands that select the system's Python, or on Gentoo another if need be."""
-    if not build.recipe.package.has_python:
-        return ""
     script = """python=$(python3 -c 'import sys; print("python%d_%d" % sys.version_info[:2])')\n"""
+    if not build.recipe.package.has_python:
+        # python-any-r1.eclass would look for Python among Portage's packages, and find none.
+        return f"{script}export PYTHON_COMPAT_OVERRIDE=$python\n" if build.is_foreign else ""
     if not build.is_foreign:
         supported = python_build.supported_pythons(build.recipe)
         names = [f"python{version.replace('.', '_')}" for version in supported]

@@ -32,14 +32,6 @@ class PythonBuild:
     stray_packages: list[str]
     """The packages that the build installs by accident."""
 
-    @property
-    def compat(self) -> str:
-        """The words of PYTHON_COMPAT, as a range if they have no gap."""
-        minors = [int(version.partition(".")[2]) for version in self.pythons]
-        if len(minors) > 1 and minors[-1] - minors[0] == len(minors) - 1:
-            return f"python3_{{{minors[0]}..{minors[-1]}}}"
-        return " ".join(f"python3_{minor}" for minor in minors)
-
 
 def plan_python_build(recipe: DistroRecipe) -> PythonBuild:
     """Make the choices for a project that has a Python package."""
@@ -89,6 +81,14 @@ def supported_pythons(recipe: DistroRecipe) -> list[str]:
             "[recipe.ebuild].",
         )
     return supported
+
+
+def python_compat(pythons: Iterable[str]) -> str:
+    """Spell the words of PYTHON_COMPAT, as a range if they have no gap."""
+    minors = [int(version.partition(".")[2]) for version in pythons]
+    if len(minors) > 1 and minors[-1] - minors[0] == len(minors) - 1:
+        return f"python3_{{{minors[0]}..{minors[-1]}}}"
+    return " ".join(f"python3_{minor}" for minor in minors)
 
 
 def config_settings(package: Package) -> list[BuildSetting]:

@@ -17,7 +17,7 @@ WHERE_TO_GET = (
 )
 
 # The eclasses that our ebuilds inherit. Those that these inherit are found by reading them.
-_ECLASSES = ("cmake", "cuda", "distutils-r1", "pypi", "rocm")
+_ECLASSES = ("cmake", "cuda", "distutils-r1", "pypi", "python-any-r1", "rocm", "unpacker")
 _INHERIT = re.compile(r"^[ \t]*inherit +(?P<names>[\w. -]+)$", re.MULTILINE)
 _RELEASES = "profiles/default/linux/amd64"
 

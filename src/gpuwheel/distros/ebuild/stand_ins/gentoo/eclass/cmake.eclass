@@ -27,8 +27,12 @@ cmake_src_configure() {
 		-DCMAKE_BUILD_TYPE=RelWithDebInfo || die "cmake failed"
 }
 
+cmake_build() {
+	ninja -C "${BUILD_DIR}" -v -j "$(get_makeopts_jobs)" "$@" || die
+}
+
 cmake_src_compile() {
-	cmake --build "${BUILD_DIR}" --parallel "$(get_makeopts_jobs)" --verbose || die
+	cmake_build
 }
 
 cmake_src_test() {
@@ -37,7 +41,7 @@ cmake_src_test() {
 }
 
 cmake_src_install() {
-	DESTDIR=${D} cmake --install "${BUILD_DIR}" || die
+	DESTDIR=${D} cmake_build install
 	einstalldocs
 }
 

@@ -137,6 +137,7 @@ distutils-r1_src_compile() {
 }
 
 distutils-r1_src_test() {
+	python_setup
 	local -x PYTHONPATH=${BUILD_DIR:-${S}}_${EPYTHON}/install$(python_get_sitedir)
 	_distutils_run test
 }
