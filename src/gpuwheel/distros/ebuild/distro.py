@@ -4,6 +4,7 @@ import email.utils
 import re
 import shutil
 import time
+from difflib import SequenceMatcher
 from importlib import resources
 from pathlib import Path
 
@@ -33,6 +34,8 @@ from gpuwheel.distros.ebuild import (
     targets,
 )
 from gpuwheel.distros.ebuild.dependencies import Dependencies
+from gpuwheel.distros.package import Package
+from gpuwheel.distros.spelling import one_line
 from gpuwheel.matrix.cell import Cell
 
 _ENDS_LIKE_A_VERSION = re.compile(r".*-[0-9]+[a-z]?(-r[0-9]+)?")
@@ -63,6 +66,7 @@ class EbuildDistro(Distro):
         metadata = fill(
             "metadata.xml",
             maintainer=email.utils.parseaddr(package.maintainer),
+            has_long_description=_has_long_description(package),
             is_main_repository=gentoo.is_main_repository(recipe.destination),
         )
         files = {
@@ -152,6 +156,14 @@ def _render_ebuild(recipe: DistroRecipe, fill: FillTemplate) -> bytes:
         has_code_objects=phases.may_install_code_objects(package),
         has_ctest_tests=phases.has_ctest_tests(package),
     )
+
+
+def _has_long_description(package: Package) -> bool:
+    """Say whether the description adds enough to the summary, by the measure of pkgcheck."""
+    if package.table.description:
+        return True
+    text = one_line(package.description)
+    return len(text) >= 100 and SequenceMatcher(None, package.summary, text).ratio() <= 0.75
 
 
 def _copyright_year(recipe: DistroRecipe) -> int:
