@@ -18,7 +18,7 @@ from gpuwheel.matrix.load import load_matrix
 from helpers import ROOT
 
 STAND_INS = ROOT / "src/gpuwheel/distros/ebuild/stand_ins/gentoo"
-MIT = "Copyright 2024 Ada\n\nPermission is hereby granted, free of charge, to any person.\n"
+MIT = "SPDX-License-Identifier: MIT\nCopyright 2024 Ada\n"
 CPU_ONLY = "[[build]]\ncpu = true\n"
 
 
@@ -66,7 +66,7 @@ EXTENSION = {
             name="ext",
             version="1.0",
             description="A small extension",
-            url="https://github.com/example/ext",
+            url="https://github.com/example/pytorch_ext",
             license="MIT",
             install_requires=["numpy>=1.20"],
             packages=find_packages(),
@@ -95,7 +95,7 @@ ENGINE = {
     "LICENSE": MIT,
 }
 
-# The functions of Portage that our ebuilds and the stand-ins call while they are read and configure.
+# What Portage does to read an ebuild, and those of its functions that src_configure calls.
 _PORTAGE = r"""
 die() { echo "died: $*" >&2; kill -TERM $$; exit 1; }
 has() { local wanted=$1 each; shift; for each; do [[ $each == "$wanted" ]] && return; done; false; }
@@ -186,7 +186,7 @@ def write_tarball(directory, top, files):
 def write_matrix(directory, body, recipe=""):
     """Write a matrix under which no build reaches for a registry."""
     path = directory / "gpuwheel.toml"
-    keys = f"maintainer = 'Ada <ada@gentoo.org>'\nlicense = 'MIT'\nebuild.image = ''\n{recipe}"
+    keys = f"maintainer = 'Ada <ada@gentoo.org>'\nebuild.image = ''\n{recipe}"
     path.write_text(f"schema = 1\n{body}\n[recipe]\n{keys}\n")
     return path
 

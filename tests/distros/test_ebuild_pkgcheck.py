@@ -90,7 +90,7 @@ def test_pkgcheck_accepts_every_shape_and_refuses_the_planted_faults(gpuwheel, l
 
     # Each fault is a revision of the extension's ebuild.
     faults = {
-        "EbuildInvalidCopyright": (r"# Copyright.*\n", ""),
+        "InvalidCopyright": (r"# Copyright.*\n", ""),
         "NonexistentDeps": ("hipBLAS-", "hipblas-"),
         "NonsolvableDepsInStable": (r"DISTUTILS_SINGLE_IMPL=1\n|SINGLE_(?=USEDEP)", ""),
         "InvalidBdepend": (r"(BDEPEND=.*\n.*pytorch\[\$\{PYTHON_)SINGLE_", r"\1"),

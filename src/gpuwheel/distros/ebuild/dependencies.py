@@ -221,7 +221,7 @@ class Dependencies:
         libraries = package.toolkit_libraries(offered.backend)
         if package.uses_pytorch:
             # Gentoo's PyTorch depends on those that only its own headers include.
-            implied = set(pytorch.TOOLKIT_LIBRARIES) - set(offered.cell.settings.libraries)
+            implied = set(pytorch.TOOLKIT_LIBRARIES) - set(offered.cell.listed_libraries)
             libraries = [name for name in libraries if name not in implied]
         atoms = names.toolkit(offered.backend, libraries)
         if package.uses_pytorch:
