@@ -76,6 +76,8 @@ def build_script(build: PackageBuild) -> str:
     script += _configure_portage(build)
     if mounts_toolkit(build.cell):
         script += _CUDA_CONFIG
+    if _runs_tests(build):
+        script += 'FEATURES+=" test"\n'
     script += f"""
     mkdir tmp; export PORTAGE_TMPDIR=/work/tmp DISTDIR=/work/source MAKEOPTS=-j$(nproc)
     {shlex.join(command)}
@@ -117,8 +119,6 @@ def _configure_portage(build: PackageBuild) -> str:
         amd_gpus = " ".join(dict.fromkeys(target.chip_name for target in cell.targets))
     # Portage's own sandboxes need privileges that a container lacks.
     features = "-sandbox -usersandbox -userpriv -ipc-sandbox -network-sandbox -pid-sandbox"
-    if _runs_tests(build):
-        features += " test"
     return rf"""
     rm -rf {_OVERLAY}; mkdir -p {_OVERLAY}/metadata {_OVERLAY}/profiles
     cp -R /work/recipe/. {_OVERLAY}
