@@ -12,6 +12,7 @@ from gpuwheel.distros.deb import archive, spelling
 from gpuwheel.distros.deb.profiles import Profiles
 from gpuwheel.distros.names import PackageNames
 from gpuwheel.distros.requirements import DistroDependency
+from gpuwheel.distros.system_packages import system_packages
 
 # Each is recommended or required as the cell's `lt` says, whatever a build has shown.
 _LT_LINKS = {"rocm": "libhipblaslt.so", "cuda": "libcublasLt.so"}
@@ -49,7 +50,7 @@ class Relations:
         """The entries of Build-Depends, apart from debhelper."""
         package = self.recipe.package
         names = self.recipe.names
-        entries = list(self.recipe.table.build_requires)
+        entries = [*self.recipe.table.build_requires, *system_packages(package, "deb").to_build]
         if package.uses_cmake:
             entries += names("cmake")
         entries += self._python_build_depends()
