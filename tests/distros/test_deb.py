@@ -467,6 +467,12 @@ def test_synopsis_is_a_whole_phrase(summary, expected):
     assert spelling.synopsis(summary, "small", "library") == expected
 
 
+def test_synopsis_does_not_start_with_the_packages_name():
+    assert spelling.synopsis("Halve numbers", "halve", "programs", "halve") == (
+        "programs: Halve numbers"
+    )
+
+
 def test_copyright_names_holders_bundled_code_and_every_licence(debian, cmake_project):
     header = "// Copyright 2019 Other Author\n// SPDX-License-Identifier: {}\n"
     write(

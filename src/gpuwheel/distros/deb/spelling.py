@@ -54,8 +54,8 @@ def unless_nocheck(relation: str) -> str:
     return " | ".join(f"{each.strip()} <!nocheck>" for each in relation.split("|"))
 
 
-def synopsis(summary: str, name: str, role: str) -> str:
-    """Make a package's one-line description, with its role in brackets.
+def synopsis(summary: str, name: str, role: str, binary_name: str = "") -> str:
+    """Make the one-line description of a package of the project `name`, with its role in brackets.
 
     Policy 3.4.1 wants a phrase that does not repeat the package's name, and reviewers one with no
     article before it.
@@ -63,8 +63,11 @@ def synopsis(summary: str, name: str, role: str) -> str:
     any_spelling = "[-_. ]?".join(re.escape(part) for part in re.split(r"[-_.]", name))
     phrase = re.sub(rf"(?i)^{any_spelling}(?: is|:|,| -+| \N{{EM DASH}}) +(?=\S)", "", summary)
     phrase = re.sub(r"^(?:[Aa]n?|[Tt]he) +(?=\S)", "", phrase)
-    suffix = f" ({role})" if role else ""
-    return deb_text(spelling.shortened(phrase, _SYNOPSIS_WIDTH - len(suffix))) + suffix
+    phrase = deb_text(spelling.shortened(phrase, _SYNOPSIS_WIDTH - len(f" ({role})")))
+    if binary_name and re.match(rf"(?i){re.escape(binary_name)}\b", phrase):
+        # The name is an ordinary word here, but lintian takes it for an error at the very start.
+        return f"{role}: {phrase}"
+    return f"{phrase} ({role})"
 
 
 def library_packages(sonames: Iterable[str]) -> dict[str, str]:
