@@ -431,8 +431,8 @@ def test_autopkgtest_follows_the_build(debian, cmake_project, installed, option,
     assert "pkg-rocm-tools" in recipe.paragraphs("tests/control")[0]["Depends"]
     assert recipe.packages["small"]["XB-X-GPU-Build"] == "${gpu:Build}"
     tools = {
-        "dpkg-query": f"printf 'other cpu off\\nsmall \\nsmall {installed}\\n'",
-        "python3": 'shift 2; echo python3 "$@"',
+        "dpkg-query": f"printf 'other cpu off\\nsmall \\nsmall {installed}\\n/own/libc.so.6\\n'",
+        "python3": 'shift 2; test $(readlink $GPUWHEEL_PREFIX/lib) = /own && echo python3 "$@"',
         "rocm-test-launcher": 'printf "launched "; "$@"',
     }
     for name, script in tools.items():
@@ -441,7 +441,7 @@ def test_autopkgtest_follows_the_build(debian, cmake_project, installed, option,
     result = subprocess.run(
         ["debian/tests/smoke", *option],
         cwd="out",
-        env={"PATH": f"{Path('tools').absolute()}:{os.environ['PATH']}"},
+        env={"PATH": f"{Path('tools').absolute()}:{os.environ['PATH']}", "AUTOPKGTEST_TMP": "."},
         capture_output=True,
         text=True,
     )
