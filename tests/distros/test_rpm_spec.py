@@ -1,6 +1,7 @@
 """What a spec says, as rpm reads it, against what Fedora's reviewers ask for."""
 
 import re
+import subprocess
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -17,6 +18,7 @@ from rpm_projects import (
 )
 
 from gpuwheel.distros.rpm.findings import FEDORA_GPUS
+from gpuwheel.distros.rpm.rpmbuild import build_requirements_script
 from gpuwheel.distros.rpm.spelling import rpm_path, rpm_regex
 from gpuwheel.distros.trees.model import InstalledPath, InstallTree
 from helpers import run
@@ -142,6 +144,12 @@ def test_target_that_fedora_lacks_is_a_warning(tmp_path):
     (finding,) = recipe.distro.findings(recipe)
     assert (finding.code, "gfx1032" in finding.message) == ("distro-lacks", True)
 
+    macros = tmp_path / "fedora/macros.d/macros.rocm"
+    macros.parent.mkdir(parents=True)
+    macros.write_text('%rocm_gpu_list_default "gfx90a:xnack-;gfx1032"\n')
+    (finding,) = recipe.distro.findings(replace(recipe, distro_files=tmp_path / "fedora"))
+    assert "gfx1100" in finding.message
+
 
 def test_private_libraries_are_neither_provided_nor_required(engine):
     for macro in ("__provides_exclude", "__requires_exclude"):
@@ -226,3 +234,48 @@ def test_names_stay_one_word_that_matches_them(name):
 
 def test_imitation_lists_the_gpus_that_the_warning_knows():
     assert set(re.findall(r"gfx\w+", STAND_INS.read_text())) == set(FEDORA_GPUS)
+
+
+# A stand-in for dnf: `builddep` installs an empty package that provides what the SRPM requires.
+DNF = """#!/bin/sh -e
+[ "$1 $2" = "-y builddep" ]
+needed=$(rpm -qp --requires "$3" | grep -v '^rpmlib' | xargs)
+echo "dnf installs: $needed"
+[ "$needed" = "${needed#*absent}" ]
+cd "$(mktemp -d -p "$HOME")"
+printf '%s\\n' "Name: p$$" Version:1 Release:1 Summary:- License:- "Provides: $needed" \\
+    %description %files > p.spec
+rpmbuild --quiet -bb -D "_rpmdir $PWD" p.spec
+rpm -i --justdb --nodeps ./*/*.rpm
+"""
+# As %pyproject_buildrequires does, it names more once the earlier ones are installed.
+GROWING_SPEC = """Name: growing\nVersion: 1\nRelease: 1\nSummary: -\nLicense: -
+%bcond rocm 0
+BuildRequires: static %{?with_rocm:hipcc}
+%description
+%prep
+%generate_buildrequires
+echo first
+if rpm -q --whatprovides first >&2; then echo %{second}; fi
+"""
+
+
+@pytest.mark.parametrize(("second", "status"), [("second", 0), ("absent", 1)])
+def test_fedoras_image_gets_the_generated_build_requirements(tmp_path, second, status):
+    for directory in ("recipe", "source", "bin"):
+        (tmp_path / directory).mkdir()
+    (tmp_path / "recipe/growing.spec").write_text(GROWING_SPEC)
+    (tmp_path / "bin/dnf").write_text(DNF)
+    (tmp_path / "bin/dnf").chmod(0o755)
+    (tmp_path / ".rpmmacros").write_text(f"%_dbpath {tmp_path}/database\n")
+    script = build_requirements_script(["--with=rocm", f"-Dsecond {second}"], str(tmp_path))
+
+    environment = {"HOME": tmp_path, "TMPDIR": tmp_path, "PATH": f"{tmp_path}/bin:/usr/bin"}
+    result = subprocess.run(
+        ["sh", "-ec", script], env=environment, capture_output=True, text=True, check=False
+    )
+
+    rounds = [set(line.split()) for line in re.findall("dnf installs: (.*)", result.stdout)]
+    static = {"static", "hipcc"}
+    assert rounds == [static, static | {"first"}, static | {"first", second}], result.stderr
+    assert result.returncode == status

@@ -14,6 +14,7 @@ from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.rpm.conditions import SwitchSetting
 from gpuwheel.distros.rpm.named_libraries import named_libraries
 from gpuwheel.distros.rpm.spelling import rpm_regex, rpm_text, spell_version
+from gpuwheel.distros.system_packages import system_packages
 from gpuwheel.distros.trees.model import build_name
 from gpuwheel.project.metadata import read_metadata
 from gpuwheel.project.pyproject import read_pyproject
@@ -36,6 +37,11 @@ class SpecDependencies:
     """The dependencies of one spec. Its template sees this as `spec.needs`."""
 
     recipe: DistroRecipe
+
+    @property
+    def system_build_requires(self) -> list[str]:
+        """The packages of the ordinary libraries and programs that the build looks for."""
+        return list(system_packages(self.recipe.package, "rpm").to_build)
 
     # Python packages.
 

@@ -55,7 +55,7 @@ class RpmDistro(Distro):
         return {f"{name}.spec": spec, **recipe.patch_files(), **recipe.smoke_runner_files()}
 
     def findings(self, recipe: DistroRecipe) -> list[Finding]:
-        return spec_findings(recipe.package)
+        return spec_findings(recipe)
 
     def default_image(self, cell: Cell) -> str:
         return "docker.io/library/fedora:latest"

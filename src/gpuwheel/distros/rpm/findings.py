@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from gpuwheel.core.findings import Finding
+from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.package import Package
+from gpuwheel.distros.rpm.real_files import default_gpus
 
 FEDORA_GPUS = (
     *("gfx900", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950"),
@@ -14,17 +16,20 @@ FEDORA_GPUS = (
 """The processors of %rocm_gpu_list_default in Fedora 43, whose rocm-rpm-macros is 6.4.2."""
 
 
-def spec_findings(package: Package) -> list[Finding]:
-    """Return the warnings about a package's spec."""
-    return [*_targets_outside_list(package), *_lacking_pytorch(package)]
+def spec_findings(recipe: DistroRecipe) -> list[Finding]:
+    """Return the warnings about a spec."""
+    return [*_targets_outside_list(recipe), *_lacking_pytorch(recipe.package)]
 
 
-def _targets_outside_list(package: Package) -> Iterator[Finding]:
-    cells = [cell for cell in package.cells if cell.backend == "rocm"]
+def _targets_outside_list(recipe: DistroRecipe) -> Iterator[Finding]:
+    """Compare the matrix with the list in the real macros, or else with the one known here."""
+    listed = default_gpus(recipe.distro_files) if recipe.distro_files else []
+    release = "Fedora" if listed else "Fedora 43"
+    cells = [cell for cell in recipe.package.cells if cell.backend == "rocm"]
     for target in dict.fromkeys(target for cell in cells for target in cell.targets):
-        if target.chip_name not in FEDORA_GPUS:
+        if target.chip_name not in (listed or FEDORA_GPUS):
             message = (
-                f"Fedora 43 does not build its ROCm libraries for {target}, so the spec leaves it "
+                f"{release} does not build its ROCm libraries for {target}, so the spec leaves it "
                 "out too. `rpmbuild --without distro_gpus` builds for the matrix's targets."
             )
             yield Finding("warning", "distro-lacks", message)

@@ -5,6 +5,7 @@ whose programs need Fedora's libraries.
 """
 
 import logging
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -67,7 +68,7 @@ def copy_real_macros(directory: Path, target: Path) -> None:
     if not directory.is_dir():
         message = "this is not a directory"
         raise InputError(message, tip=WHERE_TO_GET_FILES, where=Location(directory))
-    files = dict(_installed_files(directory)) or dict(_source_files(directory))
+    files = _find_files(directory)
     _refuse_incomplete(directory, files)
     logger.debug("taking %d of Fedora's files from %s", len(files), directory)
     for name, path in files.items():
@@ -76,6 +77,19 @@ def copy_real_macros(directory: Path, target: Path) -> None:
         shutil.copyfile(path, copy)
         # A checkout, or a copy through a zip file, has lost the scripts' modes.
         copy.chmod(0o755 if copy.read_bytes().startswith(b"#!") else 0o644)
+
+
+def default_gpus(directory: Path) -> list[str]:
+    """Read the processors of %rocm_gpu_list_default. There are none if the directory lacks it."""
+    path = _find_files(directory).get("macros.d/macros.rocm")
+    text = path.read_text("utf-8", errors="replace") if path else ""
+    definition = re.search(r"(?m)^%rocm_gpu_list_default\s(.*)", text)
+    return re.findall(r"gfx[\w-]+", definition[1]) if definition else []
+
+
+def _find_files(directory: Path) -> dict[str, Path]:
+    """Return the files to take, by the paths that they have below /usr/lib/rpm."""
+    return dict(_installed_files(directory)) or dict(_source_files(directory))
 
 
 def _installed_files(directory: Path) -> Iterator[tuple[str, Path]]:
