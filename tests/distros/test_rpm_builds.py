@@ -35,7 +35,9 @@ def rpmbuild(tmp_path_factory):
     else:
         distro.add_stand_ins(work)
     cell = spec.recipe.package.backends["cpu"].cell
-    build = PackageBuild(recipe=spec.recipe, files={}, cell=cell, system=BuildSystem.IMITATION)
+    build = PackageBuild(
+        recipe=spec.recipe, files={"a.spec": b"chrpath"}, cell=cell, system=BuildSystem.IMITATION
+    )
     with connect("docker") as runner:
         image = images.bootstrap_debian(runner, "trixie", print)
         for layer in distro.image_layers(build):
@@ -124,10 +126,18 @@ def test_stripped_library_leaves_no_debug_sources(rpmbuild, lazy):
 
 def test_cmake_project_with_no_earlier_build(rpmbuild, tmp_path):
     spec = render_spec(tmp_path, "engine", ENGINE, ROCM_AND_CPU)
-    files = after_passing(rpmbuild(spec, "--without=rocm", then="rpm -qpl engine-1*")).split()
+    then = """
+    rpm -qp --list --provides engine-1*
+    rpm2cpio engine-1* | cpio -id; chrpath usr/bin/engine-cli
+    """
+    files = after_passing(rpmbuild(spec, "--without=rocm", then=then)).split()
+    assert "RUNPATH=/usr/lib64/engine" in files
+    assert "libengine.so.1()(64bit)" in files
+    assert "libengine-cpu.so()(64bit)" not in files
     assert {
         "/usr/bin/engine-cli",
         "/usr/lib64/engine/libengine-cpu.so",
+        "/usr/share/doc/engine/LICENSE",
         "/usr/share/licenses/engine/third_party-ring-2.1-LICENSE",
         "/usr/share/man/man1/engine-cli.1.gz",
     } <= set(files)
@@ -135,7 +145,7 @@ def test_cmake_project_with_no_earlier_build(rpmbuild, tmp_path):
 
 def test_standard_run_path_is_refused(rpmbuild, tmp_path):
     spec = render_spec(tmp_path, "engine", ENGINE, ROCM_AND_CPU)
-    plant(spec, r"^export QA_RPATHS.*", "")
+    plant(spec, r"^    if .* chrpath .*", "")
     printed = rpmbuild(spec, "--without=rocm")
     assert re.search(r"ERROR +0001: file '/usr/bin/engine-cli' contains a standard", printed)
     assert "THE BUILD FAILED" in printed

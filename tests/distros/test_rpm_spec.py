@@ -168,6 +168,7 @@ def test_bundled_code_is_declared_with_its_licence(engine):
 def test_files_are_divided_as_fedora_divides_them(engine):
     main = [line for line in engine.section("%files") if "LICENSE" not in line]
     assert main == [
+        "/usr/share/doc/engine/",
         "/usr/bin/engine-cli",
         "%config(noreplace) /etc/engine.conf",
         "%dir /usr/lib64/engine",

@@ -46,6 +46,14 @@ class SpecDependencies:
     # Python packages.
 
     @property
+    def python_macros(self) -> bool:
+        """Whether the spec uses Python's macros, as even that of a CMake project may."""
+        package = self.recipe.package
+        installs_python = any(path.place == "python" for path in package.trees.everything.paths)
+        runs_tests = bool(package.tests) and package.table.check_on_cpu
+        return package.has_python or package.uses_pytorch or installs_python or runs_tests
+
+    @property
     def generates_build_requires(self) -> bool:
         """Whether %pyproject_buildrequires can be used, as the guidelines ask.
 

@@ -41,7 +41,8 @@ def file_lines(package: Package, tree: InstallTree, subpackage: Subpackage) -> l
     lines: list[str] = []
     for path in tree.paths:
         belongs_in = _subpackage_of(package, path, scripts)
-        if not _is_listed_elsewhere(path, tree) and belongs_in == subpackage:
+        is_saved = package.has_python and _is_saved_by_macro(path, tree)
+        if belongs_in == subpackage and not is_saved and not _is_under_soname(path, tree):
             lines += [*_owned_parents(path), _line(path, tree)]
     return list(dict.fromkeys(lines))
 
@@ -69,12 +70,17 @@ def _python_scripts(package: Package) -> set[str]:
     return set(read_pyproject(package.directory).table("project", "scripts"))
 
 
-def _is_listed_elsewhere(path: InstalledPath, tree: InstallTree) -> bool:
-    """Say whether %pyproject_save_files, or the line of a library's soname, covers a path."""
-    if path.place == "python":
-        top = path.name.partition("/")[0]
-        is_metadata = top.endswith((".dist-info", ".egg-info")) or top == "__pycache__"
-        return is_metadata or (top.partition(".")[0] in tree.modules and not top.endswith(".libs"))
+def _is_saved_by_macro(path: InstalledPath, tree: InstallTree) -> bool:
+    """Say whether %pyproject_save_files lists a path, as it does modules and their metadata."""
+    top = path.name.partition("/")[0]
+    if path.place != "python" or top.endswith((".libs", ".pth")):
+        return False
+    is_metadata = top.endswith((".dist-info", ".egg-info")) or top == "__pycache__"
+    return is_metadata or top.partition(".")[0] in tree.modules
+
+
+def _is_under_soname(path: InstalledPath, tree: InstallTree) -> bool:
+    """Say whether the line for a library's soname covers a path."""
     has_soname_line = any(other.name == path.soname for other in tree.of("library"))
     return has_soname_line and path.name.startswith(f"{path.soname}.")
 

@@ -4,7 +4,7 @@ import shlex
 
 from gpuwheel.core.files import digest_of
 from gpuwheel.distros.base import ImageLayer, PackageBuild, mounts_toolkit
-from gpuwheel.distros.deb.apt import apt_layers
+from gpuwheel.distros.deb.apt import apt_install, apt_layers
 
 # The first two stand for the packages that every one of Fedora's build roots has.
 _TOOLS_ON_FEDORA = ["rpm-build", "redhat-rpm-config", "dnf5-plugins", "python3", "ccache"]
@@ -46,7 +46,11 @@ exit "$status"
 def image_layers(build: PackageBuild) -> list[ImageLayer]:
     """Return the steps that install rpmbuild and all that the spec needs."""
     if build.is_foreign:
-        return apt_layers(build, _TOOLS_ON_DEBIAN)
+        layers = apt_layers(build, _TOOLS_ON_DEBIAN)
+        # Few specs need this, so it stays out of the layer that all of them share.
+        if any(b"chrpath" in content for content in build.files.values()):
+            layers.append(ImageLayer(apt_install(["chrpath"])))
+        return layers
     # The large groups get layers that other projects share. The spec itself names the rest, so
     # that the build fails here, as it would in Fedora, for a requirement that it leaves out.
     *shared_groups, _ = build.dependency_groups("rpm")

@@ -12,13 +12,13 @@ from gpuwheel.distros.package import Package
 from gpuwheel.distros.rpm.conditions import SwitchSetting, any_of, switch_settings, under_conditions
 from gpuwheel.distros.rpm.dependencies import SpecDependencies, tag
 from gpuwheel.distros.rpm.file_lists import Subpackage, file_lines, has_compiled_python
+from gpuwheel.distros.rpm.habits import BuildHabits
 from gpuwheel.distros.rpm.spelling import rpm_path, rpm_text
 from gpuwheel.distros.switches import OfferedBackend
 from gpuwheel.distros.trees.model import InstallTree
 from gpuwheel.distros.versions import VersionedText
 from gpuwheel.project.pyproject import read_pyproject
 
-_STRIP_FLAG = re.compile(r"""link.*['"](-Wl,)?(-s|--strip-all)['"]""", re.IGNORECASE)
 _SETUPTOOLS_LICENSE_NAME = re.compile(r"(LICEN[CS]E|COPYING)[^/]*")
 _HIP_COMPILER = re.compile(r"(hipcc|clang\+\+)$")
 _COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".hip")
@@ -111,14 +111,6 @@ class SpecParts:
             return url or file_name
         return f"{url}#/{file_name}"
 
-    @property
-    def strips_in_setup_py(self) -> bool:
-        """Whether setup.py has the linker strip, which leaves rpm no debug information."""
-        script = self._package.directory / "setup.py"
-        if self._package.runs_cmake or not script.is_file():
-            return False
-        return bool(_STRIP_FLAG.search(script.read_text("utf-8", errors="replace")))
-
     # Licences and bundled code.
 
     @property
@@ -180,11 +172,28 @@ class SpecParts:
         ]
         return self._package.has_python and any(each.table == "config" for each in settings)
 
+    @functools.cached_property
+    def habits(self) -> BuildHabits:
+        settings = [each.settings for each in self._package.backends.values()]
+        return BuildHabits.of(self._package.directory, str(settings))
+
     @property
-    def needs_no_run_paths(self) -> bool:
-        """Whether the installed files are known to need no library outside the usual places."""
+    def skips_run_paths(self) -> bool:
+        """Whether CMake may install with no run path, since no library lies in a private place."""
         trees = self._package.trees
-        return not trees.is_provisional and not trees.everything.of("private-library")
+        if not self._package.runs_cmake or trees.is_provisional:
+            return False
+        return not trees.everything.of("private-library", "plugin")
+
+    @property
+    def trims_run_paths(self) -> bool:
+        """Whether the spec must take out those of the run paths that Fedora refuses."""
+        return self.habits.sets_run_paths and not self.skips_run_paths
+
+    @property
+    def owns_document_directory(self) -> bool:
+        """Whether the documents go beside those that CMake installs, in the place of %doc."""
+        return self._package.runs_cmake and self.habits.installs_documents
 
     @property
     def without_debug_package(self) -> str:
@@ -276,14 +285,19 @@ class SpecParts:
 
     def files(self, subpackage: Subpackage) -> str:
         """Return a subpackage's lines of %files."""
-        return self._for_each_known(lambda tree: file_lines(self._package, tree, subpackage))
+        return self._for_each_known(lambda tree: self._file_lines(tree, subpackage))
+
+    def _file_lines(self, tree: InstallTree, subpackage: Subpackage) -> list[str]:
+        lines = file_lines(self._package, tree, subpackage)
+        if not self.owns_document_directory:
+            return lines
+        own_directory = re.compile(rf"%{{_datadir}}/doc/{self._package.name}(/|$)")
+        return [line for line in lines if not own_directory.search(line)]
 
     def files_if_known(self, subpackage: Subpackage) -> str:
         """Return the same, for a place that `known_condition` guards already."""
         known = [setting for setting in self._settings if setting.tree is not None]
-        texts = [
-            file_lines(self._package, each.tree or InstallTree(), subpackage) for each in known
-        ]
+        texts = [self._file_lines(each.tree or InstallTree(), subpackage) for each in known]
         return under_conditions(known, texts)
 
     @property
