@@ -9,6 +9,7 @@ from gpuwheel.core.files import digest_of
 from gpuwheel.distros.base import ImageLayer, PackageBuild, mounts_toolkit
 from gpuwheel.distros.deb.apt import apt_layers
 from gpuwheel.distros.ebuild import phases, python_build, spelling
+from gpuwheel.distros.names import PackageNames
 
 _TOOLS_ON_DEBIAN = ["file", "pax-utils", "python3-installer", "unzip", "zip"]
 _TOOLS_ON_GENTOO = "app-arch/unzip app-arch/zip dev-python/pytest dev-util/ccache"
@@ -43,7 +44,13 @@ def prepare_debian(work: Path, profile: Path) -> None:
 def layers_on_debian(build: PackageBuild) -> list[ImageLayer]:
     """Return the layers that install Debian's packages for the build, and then Portage."""
     script = (resources.files(__package__) / "on_debian.sh").read_text("utf-8")
-    return [*apt_layers(build, _TOOLS_ON_DEBIAN), ImageLayer(script, reads_work_directory=True)]
+    package = build.recipe.package
+    tools = list(_TOOLS_ON_DEBIAN)
+    if package.uses_pytorch:
+        # Gentoo's PyTorch comes with its headers, and Debian's does not.
+        names = PackageNames("deb", package.table.for_distro("deb").names)
+        tools += names(f"pytorch-{build.cell.backend}")
+    return [*apt_layers(build, tools), ImageLayer(script, reads_work_directory=True)]
 
 
 def layers_on_gentoo(build: PackageBuild) -> list[ImageLayer]:
