@@ -101,12 +101,16 @@ def _ebuild_of(build: PackageBuild) -> PurePosixPath:
 
 
 def _runs_tests(build: PackageBuild) -> bool:
-    """Say whether src_test is known to need neither a GPU nor the network."""
+    """Say whether src_test should pass here, with no GPU and no network."""
     package = build.recipe.package
     needs_no_gpu = build.cell.backend == "cpu" or package.table.check_on_cpu
-    # A project's own tests under CTest may need either.
-    runs_ctest = phases.has_ctest_tests(package) and not package.tests
-    return needs_no_gpu and phases.has_test_flag(build.recipe) and not runs_ctest
+    if not needs_no_gpu or not phases.has_test_flag(build.recipe):
+        return False
+    if package.tests:
+        return True
+    # A guess at the modules must not stop the build that corrects it. CTest may need anything.
+    knows_modules = bool(package.table.modules or package.trees.everything.modules)
+    return knows_modules and not phases.has_ctest_tests(package)
 
 
 def _configure_portage(build: PackageBuild) -> str:
