@@ -183,14 +183,14 @@ def test_tests_that_setup_py_takes_for_a_package_are_not_installed(extension, tm
 
 def test_bounds_markers_and_pythons_come_from_the_project(tmp_path):
     more = """requires-python = ">=3.13"
-        dependencies = ["numpy>=1.26,<3,!=2.1", "old; python_version < '3.14'",
+        dependencies = ["numpy>=1.26,<3,!=2.1", "old<=4; python_version < '3.14'",
             "older; python_version < '3.12'", "windows; os_name == 'nt'"]"""
     ebuild = render_ebuild(tmp_path, "own-1.0", with_pyproject(more=more))
     assert ebuild["PYTHON_COMPAT"] == "python3_13 python3_14"
     usedep = ebuild["PYTHON_USEDEP"]
     assert ebuild["RDEPEND"] == (
         f">=dev-python/numpy-1.26[{usedep}] <dev-python/numpy-3[{usedep}] !~dev-python/numpy-2.1 "
-        "python_targets_python3_13? ( dev-python/old[python_targets_python3_13(-)] )"
+        "python_targets_python3_13? ( <=dev-python/old-4-r9999[python_targets_python3_13(-)] )"
     )
     with pytest.raises(InputError, match=r"requires Python <3\.11, and Gentoo has 3\.12"):
         render_ebuild(tmp_path, "own-1.0", with_pyproject(more='requires-python = "<3.11"'))
@@ -234,6 +234,15 @@ def test_install_tree_gives_dependencies_and_the_subslot(own, engine):
     assert "links libodd, and" in engine.messages("recipe-unknown")
     assert "# No build" not in engine.text
     assert "# No build for rocm or cpu" in own.text
+
+
+def test_dependency_that_a_whole_repository_lacks_is_a_warning(tmp_path):
+    for name in ("dev-lang/python", "dev-python/numpy"):
+        (tmp_path / "gentoo" / name).mkdir(parents=True)
+    (tmp_path / "overlay/dev-python/mine").mkdir(parents=True)
+    files = with_pyproject(more='dependencies = ["numpy>=2", "mine", "rare<3"]')
+    ebuild = render_ebuild(tmp_path, "own-1.0", files, real=tmp_path / "gentoo")
+    assert "depends on dev-python/rare, which" in ebuild.messages("distro-lacks")
 
 
 def test_licence_covers_bundled_code(engine):

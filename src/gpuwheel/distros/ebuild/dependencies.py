@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from gpuwheel.backends import pytorch
 from gpuwheel.core.findings import Finding
@@ -20,6 +21,8 @@ from gpuwheel.distros.system_packages import SystemPackages, system_packages
 
 _MULTI_USEDEP = "${PYTHON_USEDEP}"
 _SINGLE_USEDEP = "${PYTHON_SINGLE_USEDEP}"
+# PEP 517 front ends take this for a project that states no build requirements.
+_DEFAULT_REQUIREMENT = "setuptools>=40.8.0"
 _UNPACKERS = {".zip": "app-arch/unzip", ".tar.zst": "app-arch/zstd"}
 # What a row of names.toml gives when it is not there. An empty row says that no package is needed.
 _NO_ROW = ["?"]
@@ -125,6 +128,30 @@ class Dependencies:
         return lines
 
     def findings(self) -> list[Finding]:
+        """Report what the ebuild should depend on and does not, and what Gentoo does not have."""
+        return [*self._unnamed_libraries(), *self._absent_packages()]
+
+    def _absent_packages(self) -> list[Finding]:
+        """Look each dependency up in Gentoo's repository, if a copy with packages is at hand."""
+        repositories = gentoo.repositories(self.recipe)
+        if not any((path / "dev-lang/python").is_dir() for path in repositories):
+            return []
+        words = " ".join([*self.rdepend, *self.depend, *self.bdepend]).split()
+        needed = {spelling.package_of(word) for word in words if not word.startswith("!")}
+        absent = [
+            name
+            for name in sorted(filter(None, needed))
+            if not any((path / name).is_dir() for path in repositories)
+        ]
+        if not absent:
+            return []
+        message = (
+            f"The ebuild depends on {comma_list(absent)}, which neither Gentoo's repository nor "
+            "the overlay has. Package that too, or give its name under [recipe.ebuild.names]."
+        )
+        return [Finding("warning", "distro-lacks", message)]
+
+    def _unnamed_libraries(self) -> list[Finding]:
         """Report the libraries that a build has used, and for which no package is known."""
         tree = self.recipe.package.trees.everything
         stems = sorted({LibraryName.of(name).stem for name in tree.linked})
@@ -154,7 +181,8 @@ class Dependencies:
         return [
             requirement
             for requirement in self.recipe.package.build_requires
-            if requirement.specifier or requirement.name.replace("_", "-").lower() not in implied
+            if canonicalize_name(requirement.name) not in implied
+            or (requirement.specifier and str(requirement) != _DEFAULT_REQUIREMENT)
         ]
 
     def _python_usedep(self, dependency: DistroDependency) -> str:
@@ -279,6 +307,9 @@ def _bounded_atoms(
         versioned = f"{name}-{spelling.spell_version(bound.version)}"
         if bound.operator == "!=":
             blockers.append(f"!~{versioned}")
+        elif bound.operator in ("<=", ">"):
+            # Gentoo's revisions of a version sort after it, and are still that version.
+            atoms.append(f"{bound.operator}{versioned}-r9999{rest}")
         else:
             atoms.append(f"{bound.operator}{versioned}{rest}")
     first, *others = atoms or [atom]

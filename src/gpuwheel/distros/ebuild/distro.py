@@ -194,7 +194,7 @@ def _lost_config_settings(
 
 def _unknown_licenses(recipe: DistroRecipe) -> list[Finding]:
     """Report the licences whose texts a real repository lacks, if there is one to look in."""
-    repositories = [path for path in (recipe.destination, recipe.distro_files) if path]
+    repositories = gentoo.repositories(recipe)
     if not any(gentoo.is_main_repository(path) for path in repositories):
         return []
     words = spelling.spell_license(recipe.package.license_with_bundled).split()

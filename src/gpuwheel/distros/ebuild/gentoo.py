@@ -69,9 +69,14 @@ def is_main_repository(directory: Path) -> bool:
     return name.is_file() and name.read_bytes().strip() == b"gentoo"
 
 
+def repositories(recipe: DistroRecipe) -> list[Path]:
+    """List the overlay, and then Gentoo's real files if the user has named them."""
+    return [path for path in (recipe.destination, recipe.distro_files) if path]
+
+
 def _real_texts(recipe: DistroRecipe, name: str) -> Iterator[str]:
     """Yield a file without its comments, from the overlay and then from Gentoo's real files."""
-    for directory in (recipe.destination, recipe.distro_files):
-        if directory and (directory / name).is_file():
+    for directory in repositories(recipe):
+        if (directory / name).is_file():
             logger.debug("reading %s", directory / name)
             yield _COMMENT.sub("", (directory / name).read_text("utf-8", errors="replace"))
