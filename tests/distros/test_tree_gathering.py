@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import stat
 import tarfile
 import zipfile
 from pathlib import Path
@@ -322,8 +323,9 @@ def test_every_distros_packages_give_one_tree_which_outranks_the_wheelhouses(pac
     debian = root_of("lib/x86_64-linux-gnu", "lib/python3/dist-packages", "libdemo1")
     with zipfile.ZipFile("demo-1.2.3.image.zip", "w") as image:
         for name, data in root_of("lib64", "lib/python3.13/site-packages", "demo-1.2.3").items():
-            if data is not LINK:
-                image.writestr(name, data)
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = (stat.S_IFLNK if data is LINK else stat.S_IFREG) << 16
+            image.writestr(entry, data or b"")
     builds = [
         write_tar(Path("demo-1.2.3-1.x86_64.rpm"), fedora),
         write_tar(Path("libdemo1_1.2.3-1_amd64.deb"), debian),

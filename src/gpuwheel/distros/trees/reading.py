@@ -98,8 +98,6 @@ def tree_of_packages(paths: Sequence[Path], package: Package, cell: Cell) -> Ins
         for file in installed.files
         if not set(file.name.split("/")) & set(tests) and not _is_added(file, wanted, package)
     ]
-    if not any(file.is_link for file in files) and all(path.suffix == ".zip" for path in wanted):
-        files += _links_of_libraries(files)
     installed = replace(installed, files=files)
     return classify(installed, version=str(package.version), backend=cell.backend)
 
@@ -121,18 +119,3 @@ def _is_added(file: InstalledFile, packages: Sequence[Path], package: Package) -
             return bool(_USUAL_DOCUMENT.fullmatch(rest[-1])) or rest[-1].startswith(tuple(taken))
         case _:
             return False
-
-
-def _links_of_libraries(files: Sequence[InstalledFile]) -> list[InstalledFile]:
-    """Make up the links that CMake gives each library, since a zip archive cannot hold them."""
-    present = {(file.place, file.name) for file in files}
-    links = []
-    for file in files:
-        soname = file.binary.soname if file.binary else None
-        if soname and ".so." in soname and file.place in ("lib", "fixed-lib"):
-            directory, slash, _ = file.name.rpartition("/")
-            for name in (soname, f"{soname.partition('.so.')[0]}.so"):
-                if (file.place, directory + slash + name) not in present:
-                    present.add((file.place, directory + slash + name))
-                    links.append(InstalledFile(file.place, directory + slash + name, is_link=True))
-    return links
