@@ -59,7 +59,8 @@ def write_recipe(
     contents |= _missing_shared_files(recipe)
     if _is_new(destination):
         # The archive is there for the distro's tools, and does not belong in a commit.
-        contents = {destination / ".gitignore": b"*.tar.*\n"} | contents
+        ignored = b"*.tar.*\n*.zip*\n" if recipe.archive_name.endswith(".zip") else b"*.tar.*\n"
+        contents = {destination / ".gitignore": ignored} | contents
     for name, content in (state or {}).items():
         contents[_state_directory(recipe) / name] = content
     base = RecipeBase(files=plan.base, version=recipe.package.version)
