@@ -338,6 +338,14 @@ def test_deleted_patch_comes_back_only_while_the_recipe_names_it(packager):
     assert not packager.patch("fix.patch").exists()
 
 
+@only("rpm")
+def test_runner_that_git_ignores_is_always_renewed(packager):
+    put(packager.directory / ".gitignore", "!\nbad\\\ngpuwheel_smoke*.py\n")
+    put(packager.directory / "gpuwheel_smoke.py", "older\n")
+    assert packager.update(more={"gpuwheel_smoke.py": "newer\n"}) == []
+    assert {b"older\n", b"newer\n"} <= set(packager.contents().values())
+
+
 def test_deleted_recipe_is_written_afresh(packager):
     packager.update()
     original = packager.main().read_text()

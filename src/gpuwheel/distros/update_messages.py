@@ -11,6 +11,7 @@ REMEDY = (
     "Nothing was written. Run this again with --keep-edits to keep your side, or with --force to "
     "take gpuwheel's and save a copy of yours."
 )
+REMEDY_IN_A_CHECK = "Run this without --check, and with --keep-edits or --force, to choose a side."
 
 
 def show_conflicts(conflicts: Sequence[MergeConflict]) -> str:

@@ -2,34 +2,29 @@
 
 There are three sides to each file: the base, which gpuwheel rendered last; the packager's, which is
 in the destination; and the new rendering. A file that gpuwheel cannot show to be its own is the
-packager's. `update_rules` has what differs between the distros, and `writing` carries out the plan.
+packager's. `destination` says whose a file is, `update_rules` has what differs between the distros,
+and `writing` carries out the plan.
 """
 
 import logging
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Literal
 
-import pathspec
-
-from gpuwheel.core.errors import InputError, Location
+from gpuwheel.core.errors import Location
 from gpuwheel.core.findings import Code, Finding, Severity
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
+from gpuwheel.distros.destination import Destination, is_runner
 from gpuwheel.distros.merging import merge_lists, merge_texts, resembles, similarity, split_lines
-from gpuwheel.distros.state import BaseFile, RecipeBase, base_path, read_base, read_other_bases
+from gpuwheel.distros.state import BaseFile, RecipeBase
 from gpuwheel.distros.update_messages import REMEDY, show_conflicts, show_difference
 from gpuwheel.distros.update_rules import Lineage, update_rules
-from gpuwheel.distros.v0_1.recognizing import reconstruct_base
 from gpuwheel.smoke.carried import STANDALONE_RUNNER
 
 logger = logging.getLogger(__name__)
 
 OnConflict = Literal["stop", "keep", "replace"]
 """What a conflict leads to: an error, the packager's side, or gpuwheel's side and a saved copy."""
-
-_RUNNER_PREFIX = STANDALONE_RUNNER.removesuffix(".py")
 
 
 @dataclass(kw_only=True)
@@ -67,52 +62,28 @@ def plan_update(recipe: DistroRecipe, files: RecipeFiles, on_conflict: OnConflic
     return _UpdatePlanner(recipe, files, on_conflict).plan()
 
 
-def read_if_present(path: Path) -> bytes | None:
-    """Read a file of the destination, or return None if nothing has its name."""
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        if not path.is_symlink():
-            return None
-        problem = "it is a symbolic link that leads nowhere"
-    except OSError as error:
-        problem = str(error.strerror)
-    message = f"the recipe needs this file, which cannot be read: {problem}"
-    raise InputError(message, tip="Move it away, or choose another --dest.", where=Location(path))
-
-
 class _UpdatePlanner:
     def __init__(self, recipe: DistroRecipe, files: RecipeFiles, on_conflict: OnConflict) -> None:
         self._recipe = recipe
         self._rendered = files
         self._on_conflict = on_conflict
         self._rules = update_rules(recipe)
-        self._base_path = base_path(recipe.distro.name, recipe.destination, recipe.package.name)
-        self._stored = read_base(self._base_path)
-        self._is_stored = self._stored.version is not None
-        self._base = self._stored if self._is_stored else reconstruct_base(recipe)
-        self._other_bases = read_other_bases(self._base_path)
-        self._plan = UpdatePlan(previous=self._stored)
-        gitignore = split_lines(self._read(".gitignore") or b"")
-        self._ignored = pathspec.GitIgnoreSpec.from_lines(gitignore)
-        # After every file was deleted, the packager wants a fresh start.
-        self._is_fresh = not any(
-            self._rules.path(file.renamed_to or name).exists()
-            for name, file in self._base.files.items()
-        ) and not any(map(self._rules.is_main, self._rules.nearby_files()))
+        self._destination = Destination(recipe, self._rules)
+        self._base = self._destination.base
+        self._is_stored = self._destination.has_stored_base
+        self._plan = UpdatePlan(previous=self._destination.stored_base)
 
     def plan(self) -> UpdatePlan:
         # Whether a deleted patch comes back depends on the merged files that could name it.
         for name in sorted(self._rendered, key=self._is_copy):
             self._plan_rendered(name, self._rendered[name])
-        for name in sorted(
-            self._base.files.keys() - self._rendered.keys(), key=self._is_recorded_copy
-        ):
+        obsolete = sorted(self._base.files.keys() - self._rendered.keys())
+        for name in sorted(obsolete, key=self._is_recorded_copy):
             self._plan_obsolete(name, self._base.files[name])
         self._plan.files = self._rules.finished(self._plan.files, self._plan.removed)
         self._plan.findings += self._rules.findings()
 
-        previous = self._stored.version
+        previous = self._plan.previous.version
         version = self._recipe.package.version
         if previous and version < previous:
             message = (
@@ -125,21 +96,22 @@ class _UpdatePlanner:
     # Files that are rendered.
 
     def _plan_rendered(self, name: str, new: bytes) -> None:
-        history = self._rules.add_to_history(name, new, self._read(name) or b"")
+        history = self._rules.add_to_history(name, new, self._destination.read(name) or b"")
         if history is not None:
             self._plan_history(name, history)
             return
-        if _is_runner(name) and self._ignored.match_file(name):
+        if is_runner(name) and self._destination.is_ignored(name):
             self._plan_uncommitted(name, new)
             return
 
-        lineage = self._follow_rename(self._rules.lineage(name, self._base))
+        lineage = self._rules.lineage(name, self._base)
+        lineage = self._destination.follow_rename(lineage, {*self._rendered, *self._plan.files})
         record = BaseFile.of(new, is_copy=self._is_copy(name))
         if lineage.target != name and not self._rules.stays(name):
             record = replace(record, renamed_to=lineage.target)
         self._plan.base[name] = record
 
-        edited = self._read(lineage.source)
+        edited = self._destination.read(lineage.source)
         if edited is None:
             self._plan_absent(name, new)
             return
@@ -164,7 +136,7 @@ class _UpdatePlanner:
         That is routine only for an archive that gpuwheel packs from the project's present files.
         """
         self._plan.files[name] = history
-        earlier = self._read(name) or b""
+        earlier = self._destination.read(name) or b""
         lost = set(split_lines(earlier)) - set(split_lines(history)) - {""}
         if lost and self._recipe.archive.files is None:
             difference = show_difference(earlier, history, "gpuwheel's")
@@ -175,7 +147,7 @@ class _UpdatePlanner:
     def _is_packagers_patch(self, sides: _Sides) -> bool:
         """Say whether a file is a patch that gpuwheel did not put there, or the matrix's own."""
         name = sides.lineage.source
-        if not self._is_copy(name) or _is_runner(name):
+        if not self._is_copy(name) or is_runner(name):
             return False
         is_original = any(map(self._rules.path(name).samefile, self._recipe.patches))
         return is_original or sides.base is None or sides.base.was_found
@@ -189,7 +161,7 @@ class _UpdatePlanner:
         base = self._base.files.get(lineage.base)
         if base and base.content is not None:
             is_certain = lineage.is_certain and self._is_stored
-            is_ancestor = is_certain or _descends_from(edited, base)
+            is_ancestor = is_certain or resembles(edited, base.content)
             if not self._is_stored and similarity(edited, new) > similarity(edited, base.content):
                 is_ancestor = False  # A later gpuwheel than 0.1.0 wrote it, and its base is lost.
             base = (
@@ -201,13 +173,15 @@ class _UpdatePlanner:
         """Renew a file that git ignores. A base, which is committed, cannot know its state."""
         self._plan.files[name] = new
         self._plan.uncommitted.append(name)
-        existing = self._read(name)
+        existing = self._destination.read(name)
         if existing not in (None, new):
             self._plan.saved[name] = existing or b""
 
     def _plan_absent(self, name: str, new: bytes) -> None:
         """Write a file that is not there, unless the packager has deleted it for good."""
-        was_deleted = self._is_stored and name in self._base.files and not self._is_fresh
+        was_deleted = (
+            self._is_stored and name in self._base.files and not self._destination.is_cleared()
+        )
         is_named = self._is_copy(name) and self._is_named(name, self._plan.files)
         is_needed = is_named or self._rules.is_essential(name)
         # --force brings back no patch, since it leaves the line that names one deleted.
@@ -216,35 +190,6 @@ class _UpdatePlanner:
             self._report("note", "recipe-kept", "This file was deleted, and stays so.", name)
         else:
             self._plan.files[name] = new
-
-    def _follow_rename(self, lineage: Lineage) -> Lineage:
-        """Look for a missing file under the name that the packager has given it."""
-        base = self._base.files.get(lineage.base)
-        if base is None or self._rules.path(lineage.source).exists():
-            return lineage
-        if base.renamed_to and self._rules.path(base.renamed_to).exists():
-            return replace(lineage, target=base.renamed_to, source=base.renamed_to)
-
-        taken = {*self._rendered, *self._base.files, *self._plan.files}
-        missing = PurePosixPath(lineage.source)
-        for name in self._rules.files_under(str(missing.parent), f"*{missing.suffix}"):
-            if name in taken or self._other_owner(name) or self._rules.stays(name):
-                continue
-            if self._is_renamed(self._read(name) or b"", base):
-                logger.debug("%s was renamed to %s", missing, name)
-                return replace(lineage, target=name, source=name)
-        return lineage
-
-    def _is_renamed(self, content: bytes, base: BaseFile) -> bool:
-        """Tell a renamed file from another package's, which came from the same template."""
-        if base.content is None or not _descends_from(content, base):
-            return base.matches(content)
-        package = self._recipe.package.name
-        word = re.compile(rf"(?<![\w.]){re.escape(package)}(?![\w.]|-(?!test\b|%))")
-        lines = split_lines(content)
-        naming_the_package = [line for line in split_lines(base.content) if word.search(line)]
-        kept = [line for line in naming_the_package if line in lines]
-        return 2 * len(kept) >= len(naming_the_package)
 
     def _is_known(self, sides: _Sides) -> bool:
         """Say whether the packager's side is gpuwheel's work, or an edit of a stored base."""
@@ -260,12 +205,15 @@ class _UpdatePlanner:
             return sides.new
         if base and self._is_stored and base.sha256 == BaseFile.of(sides.new).sha256:
             return sides.edited
-        if _is_runner(name):
+        if is_runner(name):
             # Every package of a destination shares the runner, and whichever comes first renews it.
-            records = [base, *(other.files.get(name) for other in self._other_bases.values())]
+            records = [
+                base,
+                *(other.files.get(name) for other in self._destination.other_bases.values()),
+            ]
             if any(record and record.matches(sides.edited) for record in records):
                 return sides.new
-        elif owner := self._other_owner(name):
+        elif owner := self._destination.other_owner(name):
             return self._choose_whole(sides, f"The recipe of {owner} has a file of this name too.")
         elif base and base.matches(sides.edited):
             self._warn_of_other_users(name)
@@ -348,9 +296,13 @@ class _UpdatePlanner:
     def _plan_obsolete(self, name: str, base: BaseFile) -> None:
         """Remove a file that the recipe no longer has, if it is unedited and nothing needs it."""
         path = base.renamed_to or name
-        if path in self._plan.files or path in self._plan.removed or self._other_owner(path):
+        if (
+            path in self._plan.files
+            or path in self._plan.removed
+            or self._destination.other_owner(path)
+        ):
             return
-        content = self._read(path) if self._rules.path(path).is_file() else None
+        content = self._destination.read(path) if self._rules.path(path).is_file() else None
         is_unedited = content is not None and base.matches(content)
         if self._rules.stays(name):
             revisions = f"{PurePosixPath(name).stem}*{PurePosixPath(name).suffix}"
@@ -377,7 +329,9 @@ class _UpdatePlanner:
         """Return the files that name others as they will be, with other versions' and packages'."""
         names = filter(self._rules.is_main, self._rules.nearby_files())
         existing = {
-            name: self._read(name) or b"" for name in names if name not in self._plan.removed
+            name: self._destination.read(name) or b""
+            for name in names
+            if name not in self._plan.removed
         }
         return existing | self._plan.files
 
@@ -385,20 +339,11 @@ class _UpdatePlanner:
         return bool(self._files_naming(name, files))
 
     def _files_naming(self, name: str, files: RecipeFiles) -> list[str]:
-        """List the main files among these that name a patch or the runner, outside comments."""
-        word = PurePosixPath(name).name
-        is_dropped_alone = name not in self._rendered and any(map(_is_runner, self._rendered))
-        if _is_runner(name) and not is_dropped_alone:
-            word = STANDALONE_RUNNER  # It imports the other files.
-        # A recipe may spell the package's name and version at the start by a macro.
-        word = re.sub(rf"^{re.escape(self._recipe.package.name)}(-[0-9][^-]*)?(?=-)", "", word)
-        start = "" if word.startswith("-") else r"(?<![\w.-])"
-        pattern = re.compile(rf"{start}{re.escape(word)}(?![\w.-])")
-        return [
-            main
-            for main, content in files.items()
-            if self._rules.is_main(main) and any(map(pattern.search, _without_comments(content)))
-        ]
+        """List the files that name a patch, or the script that imports a file of the runner."""
+        is_dropped_alone = name not in self._rendered and any(map(is_runner, self._rendered))
+        if is_runner(name) and not is_dropped_alone:
+            name = STANDALONE_RUNNER
+        return self._destination.files_naming(name, files)
 
     def _warn_of_other_users(self, name: str) -> None:
         users = self._files_naming(name, self._all_main_files())
@@ -407,7 +352,7 @@ class _UpdatePlanner:
                 f"This file uses {name}, which has changed. If it needs the earlier patch, give "
                 "the new one another name."
             )
-            self._plan.saved[name] = self._read(name) or b""
+            self._plan.saved[name] = self._destination.read(name) or b""
             self._report("warning", "recipe-kept", message, user)
 
     # Reporting.
@@ -433,13 +378,12 @@ class _UpdatePlanner:
             self._plan.saved[lineage.source] = sides.edited
 
     def _no_record(self, sides: _Sides) -> str:
-        owner = self._other_owner(sides.lineage.source)
+        owner = self._destination.other_owner(sides.lineage.source)
         if owner:
             return f"This file is part of the recipe of {owner}."
-        if self._stored.is_damaged:
-            return (
-                f"gpuwheel cannot tell your edits from its own text: {self._base_path} is damaged."
-            )
+        if self._plan.previous.is_damaged:
+            path = self._destination.base_path
+            return f"gpuwheel cannot tell your edits from its own text: {path} is damaged."
         return "gpuwheel has no record of writing this file, and would write another text."
 
     def _report(
@@ -451,34 +395,10 @@ class _UpdatePlanner:
 
     # Facts about files.
 
-    def _read(self, name: str) -> bytes | None:
-        return read_if_present(self._rules.path(name))
-
     def _is_copy(self, name: str) -> bool:
         """Say whether a rendered file is a patch or a file of the smoke runner."""
         patches = [patch.name for patch in self._recipe.patches]
-        return _is_runner(name) or name.endswith((".patch", ".diff", *patches))
+        return is_runner(name) or name.endswith((".patch", ".diff", *patches))
 
     def _is_recorded_copy(self, name: str) -> bool:
         return self._base.files[name].content is None
-
-    def _other_owner(self, name: str) -> str | None:
-        """Name another package of the destination whose recipe has this file."""
-        for package, base in self._other_bases.items():
-            if any(name == (file.renamed_to or each) for each, file in base.files.items()):
-                return package
-        return None
-
-
-def _is_runner(name: str) -> bool:
-    return PurePosixPath(name).name.startswith(_RUNNER_PREFIX)
-
-
-def _descends_from(content: bytes, base: BaseFile) -> bool:
-    if base.content is None:
-        return True
-    return resembles(content, base.content)
-
-
-def _without_comments(content: bytes) -> Iterable[str]:
-    return (line for line in split_lines(content) if not line.lstrip().startswith("#"))

@@ -17,9 +17,11 @@ from gpuwheel.core.errors import GpuwheelError, Location
 from gpuwheel.core.files import atomic_write, make_ignored_directory
 from gpuwheel.core.findings import Finding, has_errors
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
+from gpuwheel.distros.destination import read_if_present
 from gpuwheel.distros.state import RecipeBase, base_path, state_directory
+from gpuwheel.distros.update_messages import REMEDY, REMEDY_IN_A_CHECK
 from gpuwheel.distros.update_rules import update_rules
-from gpuwheel.distros.updating import OnConflict, UpdatePlan, plan_update, read_if_present
+from gpuwheel.distros.updating import OnConflict, UpdatePlan, plan_update
 
 logger = logging.getLogger(__name__)
 
@@ -100,7 +102,7 @@ def check_recipe(recipe: DistroRecipe, files: RecipeFiles) -> WrittenRecipe:
     findings = []
     for finding in plan.findings:
         if finding.severity == "error":
-            message = finding.message.replace("Run this again", "Run this without --check, and")
+            message = finding.message.replace(REMEDY, REMEDY_IN_A_CHECK)
             findings.append(replace(finding, code="file-outdated", message=message, waivable=True))
     if not findings:
         for finding in _version_findings(recipe, plan):
