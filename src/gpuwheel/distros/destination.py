@@ -59,12 +59,13 @@ class Destination:
 
     def is_ignored(self, name: str) -> bool:
         """Say whether the destination's own .gitignore names a file."""
-        patterns: list[pathspec.Pattern] = []
+        readable = []
         for line in split_lines(self.read(".gitignore") or b""):
             # git passes over a pattern that it cannot read.
             with contextlib.suppress(ValueError):
-                patterns += pathspec.GitIgnoreSpec.from_lines([line]).patterns
-        return pathspec.GitIgnoreSpec(patterns).match_file(name)
+                pathspec.GitIgnoreSpec.from_lines([line])
+                readable.append(line)
+        return pathspec.GitIgnoreSpec.from_lines(readable).match_file(name)
 
     def is_cleared(self) -> bool:
         """Say whether every file of the recipe was deleted, which asks for a fresh start."""
