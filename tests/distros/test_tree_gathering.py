@@ -12,11 +12,11 @@ import pytest
 from gpuwheel import distros
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import sha256_of
+from gpuwheel.distros.file_lists import gathering
+from gpuwheel.distros.file_lists.reporting import tree_findings
 from gpuwheel.distros.recipes import prepare_recipe
 from gpuwheel.distros.state import state_directory
 from gpuwheel.distros.system_packages import system_packages
-from gpuwheel.distros.trees import gathering
-from gpuwheel.distros.trees.reporting import tree_findings
 from gpuwheel.matrix.load import load_matrix
 from gpuwheel.project.snapshot import take_snapshot
 from gpuwheel.wheelhouse.provenance import read_source, wheel_provenance

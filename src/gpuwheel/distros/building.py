@@ -22,10 +22,10 @@ from gpuwheel.core.process import CommandError, Log
 from gpuwheel.core.progress import Progress
 from gpuwheel.distros.base import DistroRecipe, PackageBuild, RecipeFiles, mounts_toolkit
 from gpuwheel.distros.container import BuildOutput, build_in_container
+from gpuwheel.distros.file_lists.gathering import needs_first_pass, with_tree_of_packages
 from gpuwheel.distros.recipes import describe_limits, update_recipe
 from gpuwheel.distros.systems import BaseImage, ImageUnavailableError, choose_base_image
 from gpuwheel.distros.templating import render_recipe
-from gpuwheel.distros.trees.gathering import needs_first_pass, with_tree_of_packages
 from gpuwheel.distros.trial import try_packages
 from gpuwheel.distros.updating import OnConflict, plan_update
 from gpuwheel.distros.writing import WrittenRecipe, files_to_build

@@ -31,7 +31,7 @@ class Package(PackageIdentity):
     """All that a recipe says of a project, whatever the distro. Templates see it as `package`."""
 
     built: Mapping[str, BuiltTree] = field(default_factory=dict, kw_only=True)
-    """What real builds have installed, by `build_name`. See `trees.gathering`."""
+    """What real builds have installed, by `build_name`. See `file_lists.gathering`."""
     unused_builds: Mapping[str, str] = field(default_factory=dict, kw_only=True)
     """Why the wheelhouse's artifact was not read, as a sentence, by `build_name`."""
     ignores_file_lists: bool = field(default=False, kw_only=True)

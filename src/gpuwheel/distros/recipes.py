@@ -17,6 +17,8 @@ from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
 from gpuwheel.distros import source
 from gpuwheel.distros.base import Distro, DistroRecipe
+from gpuwheel.distros.file_lists.gathering import tree_files, with_known_trees
+from gpuwheel.distros.file_lists.reporting import tree_findings
 from gpuwheel.distros.package import Package
 from gpuwheel.distros.source import SourceArchive
 from gpuwheel.distros.source_findings import source_findings
@@ -24,8 +26,6 @@ from gpuwheel.distros.state import state_directory
 from gpuwheel.distros.switches import default_cells
 from gpuwheel.distros.system_packages import system_packages
 from gpuwheel.distros.templating import render_recipe
-from gpuwheel.distros.trees.gathering import tree_files, with_known_trees
-from gpuwheel.distros.trees.reporting import tree_findings
 from gpuwheel.distros.updating import OnConflict
 from gpuwheel.distros.writing import WrittenRecipe, write_recipe
 from gpuwheel.matrix.cell import Cell

@@ -8,9 +8,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpuwheel.distros.file_lists.cmake_files import CmakeDeclarations
 from gpuwheel.distros.package import Package
 from gpuwheel.distros.trees.classifying import classify
-from gpuwheel.distros.trees.cmake_files import CmakeDeclarations
 from gpuwheel.distros.trees.model import InstallTree
 from gpuwheel.distros.trees.unpacking import (
     InstalledFile,

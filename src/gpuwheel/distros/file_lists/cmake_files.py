@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwheel.distros.trees.fingerprints import build_files
+from gpuwheel.distros.file_lists.fingerprints import build_files
 
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _PROJECT = re.compile(r"(?im)^\s*project\s*\(\s*([\w.+-]+)")

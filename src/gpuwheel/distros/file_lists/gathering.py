@@ -15,9 +15,10 @@ from packaging.version import InvalidVersion, Version
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.distros.base import DistroRecipe
+from gpuwheel.distros.file_lists import fingerprints, reading
+from gpuwheel.distros.file_lists.cmake_files import read_cmake_declarations
 from gpuwheel.distros.package import Package
-from gpuwheel.distros.trees import fingerprints, reading, storing
-from gpuwheel.distros.trees.cmake_files import read_cmake_declarations
+from gpuwheel.distros.trees import storing
 from gpuwheel.distros.trees.model import BuiltTree, InstallTree, build_name
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
