@@ -86,6 +86,9 @@ def build_script(build: PackageBuild) -> str:
     if _runs_tests(build):
         script += 'FEATURES+=" test"\n'
     script += f"""
+    if [ -d recipe/distfiles ]; then cp recipe/distfiles/* source; fi  # The packager's own.
+    # Portage turns ccache off unless this feature is on.
+    if [ -n "$CCACHE_DIR" ]; then FEATURES+=" ccache"; fi
     mkdir tmp; export PORTAGE_TMPDIR=/work/tmp DISTDIR=/work/source MAKEOPTS=-j$(nproc)
     {shlex.join(command)}
     cd {shlex.quote(f"tmp/portage/{ebuild.parts[0]}/{ebuild.stem}/image")}
@@ -141,6 +144,7 @@ def _configure_portage(build: PackageBuild) -> str:
     printf '[{_OVERLAY_NAME}]\nlocation = {_OVERLAY}\n' > /etc/portage/repos.conf/gpuwheel.conf
     echo {shlex.quote(f"{directory} {use}")} > /etc/portage/package.use/gpuwheel
     export ACCEPT_KEYWORDS='~amd64' AMDGPU_TARGETS='{amd_gpus}' FEATURES='{features}'
+    export BINPKG_COMPRESS=gzip  # Portage warns at length of a default that it cannot run.
     {_choose_python(build)}
     """
 
