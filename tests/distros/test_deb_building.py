@@ -20,6 +20,7 @@ PROJECT = {
 cmake_minimum_required(VERSION 3.22)
 project(small VERSION 1.0 LANGUAGES C)
 include(GNUInstallDirs)
+set(CMAKE_INSTALL_RPATH "/opt/rocm/lib;$ORIGIN/small")
 add_library(small SHARED small.c)
 set_target_properties(small PROPERTIES VERSION 1.0.0 SOVERSION 1)
 add_library(plain MODULE small.c)
@@ -122,6 +123,8 @@ def test_cmake_project_is_split_installed_and_tested(build):
     assert set(packages) == {"libsmall1", "libsmall-dev", "small", "small-plugins", "small-data"}
     assert "libsmall1" in field(packages["small"], "Depends")
     assert not field(packages["small-plugins"], "X-ROCm-GPU-Architecture")
+    (library,) = read_artifact(packages["libsmall1"]).libraries
+    assert list(library.runpaths) == ["$ORIGIN/small"]
     assert lintian_errors("trixie", directory) == []
 
     script = """

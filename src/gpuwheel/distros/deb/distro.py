@@ -20,8 +20,8 @@ from gpuwheel.distros.base import (
     RecipeFiles,
     mounts_toolkit,
 )
-from gpuwheel.distros.deb import spelling, upstream
-from gpuwheel.distros.deb.apt import apt_layers, debian_suite
+from gpuwheel.distros.deb import build_habits, spelling, upstream
+from gpuwheel.distros.deb.apt import apt_install, apt_layers, debian_suite
 from gpuwheel.distros.deb.binary_packages import BinaryPackages
 from gpuwheel.distros.deb.copyright_file import CopyrightFile
 from gpuwheel.distros.deb.findings import recipe_findings
@@ -32,14 +32,6 @@ from gpuwheel.distros.update_rules import changelog_time
 from gpuwheel.matrix.cell import Cell
 
 _TOOLS = ["debhelper", "dh-python", "pybuild-plugin-pyproject"]
-# The variable of flags that each way of choosing a compiler goes with.
-_FLAGS_OF_COMPILER = {
-    "CC": "CFLAGS",
-    "CMAKE_C_COMPILER": "CFLAGS",
-    "CXX": "CXXFLAGS",
-    "CMAKE_CXX_COMPILER": "CXXFLAGS",
-}
-_SETS_HIPCC = re.compile(r"(?im)^\s*set\s*\(\s*(CMAKE_C(?:XX)?_COMPILER)\s[^)]*hipcc")
 _BUILD_RELATIONS = re.compile(rb"(?im)^Build-(?:Depends|Conflicts)\S*:.*(?:\n[ \t#].*)*")
 
 
@@ -78,18 +70,20 @@ class DebDistro(Distro):
             "binaries": binaries,
             "relations": relations,
             "library_packages": spelling.library_packages(package.sonames),
+            "flags_for_hipcc": build_habits.flags_for_hipcc(package),
+            "may_leave_run_paths": build_habits.may_leave_run_paths(package),
             "smoke_asks_for_build": bool(package.tests) and len(profiles.builds) > 1,
         }
         files = {
             "control": fill("control", **variables),
-            "rules": fill("rules", **variables, flags_for_hipcc=_flags_for_hipcc(package)),
+            "rules": fill("rules", **variables),
             "copyright": _copyright(package, profiles, fill),
             "changelog": _changelog(recipe).encode(),
             "source/format": b"3.0 (quilt)\n",
             "watch": upstream.watch_file(package).encode(),
             "upstream/metadata": upstream.upstream_metadata(package).encode(),
             "py3dist-overrides": _one_a_line(relations.named_by_hand),
-            "clean": _one_a_line(_left_in_the_sources(package)),
+            "clean": _one_a_line(build_habits.left_in_the_sources(package)),
             **_file_lists(package, binaries),
             "patches/series": _one_a_line(patch.name for patch in recipe.patches),
             "tests/control": fill("tests-control", **variables),
@@ -118,8 +112,13 @@ class DebDistro(Distro):
                 "`names.pytorch-rocm` under [recipe.deb].",
             )
         layers = apt_layers(build, _TOOLS)
+        if build.recipe.table.requires:
+            # The packages are installed in this image too, with no network.
+            layers.append(ImageLayer(apt_install(build.recipe.table.requires)))
         if mounts_toolkit(build.cell):
-            return layers  # apt would install Debian's own toolkit beside the mounted one.
+            # `apt-get build-dep` would install Debian's own toolkit beside the mounted one.
+            others = Relations(build.recipe, profiles).unconditional_build_depends
+            return [*layers, ImageLayer(apt_install(others))]
 
         command = ["apt-get", "-qy", "build-dep", "--no-install-recommends", "/work/recipe"]
         command += _profiles_option(build)
@@ -197,32 +196,6 @@ def _file_lists(package: Package, binaries: BinaryPackages) -> RecipeFiles:
     if readme and reader:
         files[f"{reader.name}.docs"] = _one_a_line([readme])
     return files
-
-
-def _left_in_the_sources(package: Package) -> list[str]:
-    """List the libraries that a Python package's build may write into its own directories.
-
-    Unless they are cleaned, a second build packs them into the source package, or fails to.
-    """
-    globs = []
-    for library in package.trees.everything.python_libraries:
-        for parent in ("", "src/", "python/"):
-            is_package = (package.directory / parent / library.partition("/")[0]).is_dir()
-            if is_package and not any(package.directory.glob(parent + library)):
-                globs.append(parent + library)
-    return globs
-
-
-def _flags_for_hipcc(package: Package) -> list[str]:
-    """List the variables of flags that reach hipcc, because it stands in for gcc or g++."""
-    rocm = package.backends.get("rocm")
-    if rocm is None:
-        return []
-    chosen = [each.name for each in rocm.settings if re.search(r"hipcc|clang", each.value)]
-    chosen += [
-        name.upper() for name in _SETS_HIPCC.findall(package.sources.text_of("CMakeLists.txt"))
-    ]
-    return sorted({_FLAGS_OF_COMPILER[name] for name in chosen if name in _FLAGS_OF_COMPILER})
 
 
 def _one_a_line(lines: Iterable[str]) -> bytes:

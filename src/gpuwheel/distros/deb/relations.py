@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuwheel.distros.base import DistroRecipe
-from gpuwheel.distros.deb import archive, spelling
+from gpuwheel.distros.deb import archive, build_habits, spelling
 from gpuwheel.distros.deb.profiles import Profiles
 from gpuwheel.distros.names import PackageNames
 from gpuwheel.distros.requirements import DistroDependency
@@ -50,10 +50,7 @@ class Relations:
         """The entries of Build-Depends, apart from debhelper."""
         package = self.recipe.package
         names = self.recipe.names
-        entries = [*self.recipe.table.build_requires, *system_packages(package, "deb").to_build]
-        if package.uses_cmake:
-            entries += names("cmake")
-        entries += self._python_build_depends()
+        entries = self.unconditional_build_depends
         for backend, offered in package.backends.items():
             builds = self.profiles.builds_of(backend)
             entries += self.profiles.restricted(self._toolkit(backend), builds)
@@ -62,6 +59,17 @@ class Relations:
         if package.uses_pytorch:
             entries += self._for_each_pytorch(slice(None))
         return sorted(set(entries))
+
+    @property
+    def unconditional_build_depends(self) -> list[str]:
+        """Those of them that do not depend on the back end."""
+        package = self.recipe.package
+        entries = [*self.recipe.table.build_requires, *system_packages(package, "deb").to_build]
+        if package.uses_cmake:
+            entries += self.recipe.names("cmake")
+        if build_habits.may_leave_run_paths(package):
+            entries.append("chrpath")
+        return entries + self._python_build_depends()
 
     @property
     def python_depends(self) -> list[str]:
