@@ -117,6 +117,7 @@ def test_setup_py_runs_for_the_build_requirements(rpmbuild, lazy):
     assert "Executing(%build)" not in printed
 
 
+@pytest.mark.slow
 def test_stripped_library_leaves_no_debug_sources(rpmbuild, lazy):
     plant(lazy, r"^sed -i .* setup.py\n", "")
     printed = rpmbuild(lazy)
@@ -143,6 +144,7 @@ def test_cmake_project_with_no_earlier_build(rpmbuild, tmp_path):
     } <= set(files)
 
 
+@pytest.mark.slow
 def test_standard_run_path_is_refused(rpmbuild, tmp_path):
     spec = render_spec(tmp_path, "engine", ENGINE, ROCM_AND_CPU)
     plant(spec, r"^    if .* chrpath .*", "")
