@@ -17,10 +17,13 @@ from rpm_projects import (
     render_spec,
 )
 
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.distros.base import PackageBuild
 from gpuwheel.distros.rpm.findings import FEDORA_GPUS
 from gpuwheel.distros.rpm.rpmbuild import build_requirements_script
 from gpuwheel.distros.rpm.spelling import rpm_path, rpm_regex
 from gpuwheel.distros.trees.model import InstalledPath, InstallTree
+from gpuwheel.wheelhouse.build_systems import BuildSystem
 from helpers import run
 
 pytestmark = pytest.mark.system
@@ -199,6 +202,17 @@ def test_pytorch_and_the_matrixs_requirements_are_named(extension):
     needed = extension.query("buildrequires")
     assert {"python3dist(torch)", "python3dist(psutil) >= 5", "hipsparse-devel"} <= set(needed)
     assert "python3dist(torch)" in extension.query("requires")
+
+
+def test_extension_for_rocm_is_refused_on_debian_which_has_no_such_pytorch(extension):
+    recipe = extension.recipe
+    cell = recipe.package.default_cell
+    build = PackageBuild(recipe=recipe, files={}, cell=cell, system=BuildSystem.REAL_FILES)
+    with pytest.raises(GpuwheelError, match="no PyTorch for ROCm"):
+        recipe.distro.image_layers(build)
+    own = recipe.distro.image_layers(replace(build, system=BuildSystem.OWN))
+    assert "python3dist(torch)" in own[-2].script
+    assert "--with=rocm" in own[-1].script
 
 
 def test_targets_are_exported_before_setup_py_first_runs(extension):

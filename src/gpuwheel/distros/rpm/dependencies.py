@@ -86,7 +86,7 @@ class SpecDependencies:
             needed.append(Requirement("pip"))
         if package.has_python and not self.generates_run_time_requires:
             needed += package.dependencies
-        if package.uses_pytorch:
+        if package.needs_pytorch:
             needed.append(Requirement("torch"))
         return self._spelt(needed)
 

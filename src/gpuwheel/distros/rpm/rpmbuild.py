@@ -2,9 +2,11 @@
 
 import shlex
 
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import digest_of
 from gpuwheel.distros.base import ImageLayer, PackageBuild, mounts_toolkit
 from gpuwheel.distros.deb.apt import apt_install, apt_layers
+from gpuwheel.distros.names import PackageNames
 
 # The first two stand for the packages that every one of Fedora's build roots has.
 _TOOLS_ON_FEDORA = ["rpm-build", "redhat-rpm-config", "dnf5-plugins", "python3", "ccache"]
@@ -46,11 +48,7 @@ exit "$status"
 def image_layers(build: PackageBuild) -> list[ImageLayer]:
     """Return the steps that install rpmbuild and all that the spec needs."""
     if build.is_foreign:
-        layers = apt_layers(build, _TOOLS_ON_DEBIAN)
-        # Few specs need this, so it stays out of the layer that all of them share.
-        if any(b"chrpath" in content for content in build.files.values()):
-            layers.append(ImageLayer(apt_install(["chrpath"])))
-        return layers
+        return _layers_on_debian(build)
     # The large groups get layers that other projects share. The spec itself names the rest, so
     # that the build fails here, as it would in Fedora, for a requirement that it leaves out.
     *shared_groups, _ = build.dependency_groups("rpm")
@@ -66,6 +64,25 @@ def image_layers(build: PackageBuild) -> list[ImageLayer]:
         cache_key=digest_of([files, build.recipe.archive_name]),
     )
     return [*layers, own_layer]
+
+
+def _layers_on_debian(build: PackageBuild) -> list[ImageLayer]:
+    """Return the layers that all specs share, and then one for what only some need."""
+    further = []
+    if any(b"chrpath" in content for content in build.files.values()):
+        further.append("chrpath")
+    package = build.recipe.package
+    if package.uses_pytorch:
+        overrides = package.table.for_distro("deb").names
+        if build.cell.backend == "rocm" and not {"pytorch-rocm", "python:torch"} & set(overrides):
+            raise GpuwheelError(
+                "Debian has no PyTorch for ROCm to build this extension against",
+                tip="Build in Fedora's image, which has one, or build a CPU cell.",
+            )
+        # Fedora's PyTorch comes with its headers, and Debian's does not.
+        further += PackageNames("deb", overrides)(f"pytorch-{build.cell.backend}")
+    layers = apt_layers(build, _TOOLS_ON_DEBIAN)
+    return [*layers, ImageLayer(apt_install(further))] if further else layers
 
 
 def build_requirements_script(options: list[str], work: str = "/work") -> str:
