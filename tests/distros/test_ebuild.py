@@ -138,6 +138,21 @@ def test_back_end_that_is_only_near_a_known_one_is_standalone(own, tmp_path):
     assert f"pyproject.toml has {NEAR_MATCH}" in faulty.try_bash(GET_BACKEND).stderr
 
 
+@pytest.mark.parametrize(
+    ("files", "more", "definition"),
+    [
+        (with_pyproject(NEAR_MATCH), "", "CMAKE_SKIP_BUILD_RPATH"),
+        (with_pyproject(NEAR_MATCH), "set(CMAKE_BUILD_RPATH $ORIGIN)", None),
+        (OWN_LIBRARY, "", None),
+        (ENGINE, "set(CMAKE_INSTALL_RPATH /opt/rocm/lib)", "CMAKE_SKIP_INSTALL_RPATH"),
+    ],
+)
+def test_builders_paths_stay_out_of_the_runpath(tmp_path, files, more, definition):
+    changed = files | {"CMakeLists.txt": files["CMakeLists.txt"] + more}
+    text = render_ebuild(tmp_path, "own-1.0", changed).text
+    assert re.findall(r"-D(\w+RPATH)=ON", text) == ([definition] if definition else [])
+
+
 def test_config_settings_reach_the_back_end_whole(tmp_path):
     settings = """config-settings = { "cmake.define.T" = "{{ targets.gfx }}", note = "$a 'b'" }"""
     matrix = f"[project]\n{settings}\n{rocm_and_cpu()}"

@@ -152,7 +152,7 @@ def _render_ebuild(recipe: DistroRecipe, fill: FillTemplate) -> bytes:
             name: text.spell(version=origin.upstream_version(recipe), escape=spelling.bash_text)
             for name, text in package.version_env.items()
         },
-        shared_settings=phases.shared_settings(package),
+        shared_settings=[*phases.shared_settings(package), *phases.run_path_settings(package)],
         has_code_objects=phases.may_install_code_objects(package),
         has_ctest_tests=phases.has_ctest_tests(package),
     )

@@ -6,10 +6,15 @@ from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.ebuild import spelling
 from gpuwheel.distros.package import Package
 from gpuwheel.distros.switches import SYMBOL_MARK, BuildSetting
+from gpuwheel.project.pyproject import read_pyproject
 
 _CODE_OBJECT_SUFFIXES = (".hsaco", ".co")
 _MAKES_CODE_OBJECTS = re.compile(rb"\.(hsaco|co)[\"')\s]")
 _ENABLES_CTEST = re.compile(rb"^\s*(enable_testing\s*\(|include\s*\(\s*CTest\b)", re.I | re.M)
+_RELATIVE_RUN_PATH = re.compile(rb"\$\{?ORIGIN")
+_FOREIGN_RUN_PATH = re.compile(
+    rb"INSTALL_RPATH(_USE_LINK_PATH\s+(?i:true|on|1)|.*(/opt/|ROCM_PATH))"
+)
 _TEST_OPTION = re.compile(r"(\w+_)?(BUILD|ENABLE|WITH)_TEST(S|ING)?|\w+_TESTS")
 _CMAKE_FALSE = ("0", "FALSE", "N", "NO", "OFF")
 
@@ -36,6 +41,24 @@ def may_install_code_objects(package: Package) -> bool:
         if is_read and _MAKES_CODE_OBJECTS.search(path.read_bytes()):
             return True
     return False
+
+
+def run_path_settings(package: Package) -> list[BuildSetting]:
+    """Return the definition, if any is needed, that keeps the builder's paths out of RUNPATH."""
+    if not package.uses_cmake:
+        return []
+    files = [*package.directory.rglob("CMakeLists.txt"), *package.directory.rglob("*.cmake")]
+    text = b"\n".join(path.read_bytes() for path in files if path.is_file())
+    if _RELATIVE_RUN_PATH.search(text):
+        return []  # The project's libraries may find each other by it.
+    if package.runs_cmake:
+        name = "CMAKE_SKIP_INSTALL_RPATH" if _FOREIGN_RUN_PATH.search(text) else ""
+    else:
+        # Only scikit-build-core itself is sure to install the libraries, and not to copy them.
+        installs = read_pyproject(package.directory).build_backend == "scikit_build_core.build"
+        name = "" if installs else "CMAKE_SKIP_BUILD_RPATH"
+    is_set = any(each.name == name for back in package.backends.values() for each in back.settings)
+    return [BuildSetting("cmake", name, "ON")] if name and not is_set else []
 
 
 def has_test_flag(recipe: DistroRecipe) -> bool:

@@ -5,6 +5,7 @@ import shutil
 from importlib import resources
 from pathlib import Path, PurePosixPath
 
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import digest_of
 from gpuwheel.distros.base import ImageLayer, PackageBuild, mounts_toolkit
 from gpuwheel.distros.deb.apt import apt_layers
@@ -49,6 +50,11 @@ def layers_on_debian(build: PackageBuild) -> list[ImageLayer]:
     if package.uses_pytorch:
         # Gentoo's PyTorch comes with its headers, and Debian's does not.
         names = PackageNames("deb", package.table.for_distro("deb").names)
+        if build.cell.backend == "rocm" and "pytorch-rocm" not in names.overrides:
+            raise GpuwheelError(
+                "Debian has no PyTorch for ROCm to build this extension against",
+                tip="Build in Gentoo's own image, or choose another back end with `--only`.",
+            )
         tools += names(f"pytorch-{build.cell.backend}")
     return [*apt_layers(build, tools), ImageLayer(script, reads_work_directory=True)]
 
