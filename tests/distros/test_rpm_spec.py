@@ -194,6 +194,12 @@ def test_back_end_that_was_not_built_gets_a_generated_list(tmp_path):
     assert "/usr/bin/engine-cli" in spec.section("%files", "--without=rocm")
 
 
+def test_cpu_that_was_not_built_gets_a_generated_list(tmp_path):
+    spec = render_spec(tmp_path, "engine", ENGINE, ENGINE_MATRIX, trees={"rocm": ENGINE_TREE})
+    assert "/usr/bin/engine-cli" in spec.section("%files")
+    assert "/usr/bin/engine-cli" not in spec.section("%files -f installed.files", "--without=rocm")
+
+
 def test_no_word_of_hipblaslt_where_it_is_not_used(engine, extension):
     assert "blaslt" not in (engine.text + extension.text).lower()
 
