@@ -296,6 +296,13 @@ def test_install_trees_are_shared_out(debian, cmake_project):
     assert "small-plugins-rocm" not in recipe.packages["small"]["Depends"]
 
 
+def test_toolkit_is_needed_only_by_the_directory_that_has_its_plugin(debian, cmake_project):
+    paths = [*library("libsmall.so.1"), InstalledPath("lib", "small", "plugin", is_directory=True)]
+    built = {"rocm": tree(*paths, private_sonames=("hip.so",)), "cpu": tree(*paths)}
+    packages = debian(ROCM + CPU, built).packages
+    assert [name for name in packages if "gpu:" in packages[name]["Depends"]] == ["small-plugins"]
+
+
 def test_every_path_lands_in_one_package_of_each_build(debian, cmake_project):
     pool = [
         *SHARED,

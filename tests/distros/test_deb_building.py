@@ -141,8 +141,8 @@ def test_cmake_project_is_split_installed_and_tested(build):
 def test_three_targets_give_three_and_the_default_is_debians_list(build):
     build(CPU)
     directory = build(ROCM)
-    plugins = packages_in(directory)["small-plugins-rocm"]
-    (library,) = read_artifact(plugins).libraries
+    plugins = packages_in(directory)["small-plugins"]
+    (library,) = [each for each in read_artifact(plugins).libraries if each.code.targets]
     assert set(map(str, library.code.targets)) == {"gfx90a", "gfx1030", "gfx1100"}
     assert field(plugins, "X-ROCm-GPU-Architecture") == "gfx90a gfx1030 gfx1100"
     assert re.search(r"libhipblas[0-9]", field(plugins, "Depends"))
@@ -153,7 +153,7 @@ def test_three_targets_give_three_and_the_default_is_debians_list(build):
     script = """
     cd /tmp; dpkg-source -x /packages/*.dsc tree >&2; cd tree
     dpkg-buildpackage --no-sign >&2; dpkg-buildpackage --no-sign -S >&2
-    dpkg-deb --field ../small-plugins-rocm_*.deb X-ROCm-GPU-Architecture
+    dpkg-deb --field ../small-plugins_*.deb X-ROCm-GPU-Architecture
     """
     assert inside(build_image(directory), directory, script).split() == archive.gpu_targets("sid")
 

@@ -163,7 +163,11 @@ class BinaryPackages:
 
     def calls_toolkit(self, binary: BinaryPackage) -> bool:
         """Say whether a package gets the dependencies on the libraries that are opened."""
-        return any(binary in self._toolkit_callers(build) for build in binary.builds)
+        builds = [build for build in binary.builds if build != "cpu"]
+        if self.profiles.builds == ["cpu"] or self.package.table.for_distro("deb").requires:
+            # `requires` goes into the same packages, and holds for the CPU too.
+            builds = binary.builds
+        return any(binary in self._toolkit_callers(build) for build in builds)
 
     def depends(self, binary: BinaryPackage) -> list[str]:
         """List a package's dependencies on the others of this source."""
@@ -215,7 +219,12 @@ class BinaryPackages:
     def _toolkit_callers(self, build: str) -> list[BinaryPackage]:
         """Choose the packages of a build that are nearest to the GPU."""
         made = [each for each in self.all if build in each.builds and self.holds_code(each)]
-        for kinds in (("gpu-plugins",), ("library", "plugins", "private")):
+        choices: list[tuple[Kind, ...]] = [("gpu-plugins",), ("library", "plugins", "private")]
+        own = self.package.trees.own.get(build.partition("-")[0])
+        if own and own.private_sonames and not own.paths:
+            # All that this back end adds lies in a directory that it shares with the others.
+            choices.insert(0, ("plugins", "private"))
+        for kinds in choices:
             if nearest := [each for each in made if each.kind in kinds]:
                 return nearest
         return made
