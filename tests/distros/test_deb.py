@@ -290,7 +290,7 @@ def test_install_trees_are_shared_out(debian, cmake_project):
         "small-plugins-rocm": ["usr/lib/*/small/hip.so"],
         "small-data": ["usr/share/small"],
     }
-    assert "dh_install -plibsmall-dev \\\n\t\t'usr/lib/*/libsmall-hip.so'\n" in recipe["rules"]
+    assert "dh_install -plibsmall-dev 'usr/lib/*/libsmall-hip.so'\n" in recipe["rules"]
     assert recipe.packages["small-data"]["Architecture"] == "all"
     assert "small-plugins (= ${binary:Version})" in recipe.packages["small"]["Depends"]
     assert "small-plugins-rocm" not in recipe.packages["small"]["Depends"]

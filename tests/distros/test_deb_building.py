@@ -31,6 +31,7 @@ install(TARGETS plain DESTINATION ${CMAKE_INSTALL_LIBDIR}/small)
 install(FILES small.h TYPE INCLUDE)
 install(FILES table.txt DESTINATION ${CMAKE_INSTALL_DATADIR}/small)
 install(FILES README.md TYPE DOC)
+install(FILES small-cli.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 if(LANGUAGE)
   enable_language(${LANGUAGE})
   add_library(gpu MODULE gpu.cu)
@@ -49,6 +50,7 @@ extern "C" const char opened[] = "libhipblas.so";
 __global__ void twice(float *x) { x[threadIdx.x] *= 2; }
 extern "C" void launch(float *x) { twice<<<1, 1>>>(x); }
 """,
+    "small-cli.1": ".TH SMALL-CLI 1\n.SH NAME\nsmall-cli \\- print a name\n",
     "table.txt": "1 2 3\n",
     "README.md": "# small\n\nThis project prints its name, and doubles numbers on a GPU.\n",
 }

@@ -15,7 +15,7 @@ A back end whose files are not known puts all that it installs into <name>.
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, assert_never
 
 from gpuwheel.distros.deb import spelling
@@ -322,4 +322,10 @@ def _kind_of(path: InstalledPath, tree: InstallTree) -> Kind:
 
 
 def _globs(paths: Iterable[InstalledPath]) -> list[str]:
-    return sorted({path.under(_DIRECTORIES).removeprefix("/") for path in paths})
+    """Spell paths for dh_install. A library's file and its link share the usual single glob."""
+    globs = set()
+    for path in paths:
+        is_named_by_soname = path.soname and path.name in (path.soname, f"{path.soname}.*")
+        spelt = replace(path, name=f"{path.soname}*") if is_named_by_soname else path
+        globs.add(spelt.under(_DIRECTORIES).removeprefix("/"))
+    return sorted(globs)
