@@ -171,7 +171,7 @@ def test_cuda_profile(build):
 def test_names_are_in_sid():
     table = tomllib.loads((ROOT / "src/gpuwheel/distros/deb/names.toml").read_text())
     # The image has only main, and Debian has no PyTorch for ROCm yet.
-    elsewhere = re.compile(r".*\{|.*cuda|pytorch-rocm")
+    elsewhere = re.compile(r".*\{|.*cuda|.*nvidia|pytorch-rocm")
     names = {name for key, row in table.items() if not elsewhere.match(key) for name in row}
     names.update(archive.rocm_links().values())
     image = debian_image("sid", "apt-get -q update")
