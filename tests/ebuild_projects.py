@@ -13,7 +13,7 @@ from gpuwheel.core.findings import Finding
 from gpuwheel.distros.recipes import prepare_recipe
 from gpuwheel.distros.templating import render_recipe
 from gpuwheel.distros.trees.model import BuiltTree
-from gpuwheel.distros.writing import write_files
+from gpuwheel.distros.updates.writing import write_files
 from gpuwheel.matrix.load import load_matrix
 from helpers import ROOT
 

@@ -17,7 +17,7 @@ from gpuwheel.distros.deb import archive, spelling
 from gpuwheel.distros.recipes import prepare_recipe
 from gpuwheel.distros.templating import render_recipe
 from gpuwheel.distros.trees.model import BuiltTree, InstalledPath, InstallTree
-from gpuwheel.distros.writing import write_files
+from gpuwheel.distros.updates.writing import write_files
 from gpuwheel.matrix.load import load_matrix
 from helpers import run
 

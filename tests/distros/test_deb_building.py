@@ -9,9 +9,9 @@ import pytest
 
 from gpuwheel.binaries.artifact import read_artifact
 from gpuwheel.distros.base import ImageLayer
+from gpuwheel.distros.builds.images import add_layer, bootstrap_debian
 from gpuwheel.distros.deb import archive
 from gpuwheel.distros.deb.apt import apt_install
-from gpuwheel.distros.images import add_layer, bootstrap_debian
 from gpuwheel.runners.container import connect
 from helpers import CPU, CU130, ROCM, ROOT, run
 

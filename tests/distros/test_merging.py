@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gpuwheel.distros.merging import merge_lists, merge_texts
+from gpuwheel.distros.merge.merging import merge_lists, merge_texts
 
 
 def text(words):

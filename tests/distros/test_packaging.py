@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from gpuwheel.core.process import CommandError
-from gpuwheel.distros import building, images
-from gpuwheel.distros.container import BuildOutput
+from gpuwheel.distros.builds import building, images
+from gpuwheel.distros.builds.container import BuildOutput
 from gpuwheel.distros.ebuild.distro import EbuildDistro
 from gpuwheel.wheelhouse.build_systems import LACKING_KEY, SYSTEM_KEY
 from handmade import library, offload_bundle

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from rpm_projects import ENGINE, LAZY, LAZY_MATRIX, LAZY_TREE, ROCM_AND_CPU, render_spec
 
-from gpuwheel.distros import images
 from gpuwheel.distros.base import PackageBuild
+from gpuwheel.distros.builds import images
 from gpuwheel.runners.container import connect
 from gpuwheel.wheelhouse.build_systems import BuildSystem
 from helpers import run

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.distros.source import unpack_release
+from gpuwheel.distros.sources.source import unpack_release
 
 
 def write_archive(path, names, links=()):

@@ -12,9 +12,9 @@ import zstandard
 
 from gpuwheel import distros
 from gpuwheel.core.errors import InputError
-from gpuwheel.distros import source
 from gpuwheel.distros.recipes import prepare_recipe
 from gpuwheel.distros.source_findings import source_findings
+from gpuwheel.distros.sources import source
 from gpuwheel.matrix.load import load_matrix
 from helpers import ROOT
 

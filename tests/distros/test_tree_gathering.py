@@ -14,8 +14,8 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import sha256_of
 from gpuwheel.distros.file_lists import gathering
 from gpuwheel.distros.file_lists.reporting import tree_findings
+from gpuwheel.distros.merge.state import state_directory
 from gpuwheel.distros.recipes import prepare_recipe
-from gpuwheel.distros.state import state_directory
 from gpuwheel.distros.system_packages import system_packages
 from gpuwheel.matrix.load import load_matrix
 from gpuwheel.project.snapshot import take_snapshot

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuwheel.distros import trial_main
-from gpuwheel.distros.trial import judge_trial
+from gpuwheel.distros.builds import trial_main
+from gpuwheel.distros.builds.trial import judge_trial
 from gpuwheel.smoke.distro_archive import has_python_package, repack_as_archive
 from helpers import run
 

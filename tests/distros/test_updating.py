@@ -19,7 +19,7 @@ from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.files import sha256_of
 from gpuwheel.core.findings import has_errors
 from gpuwheel.distros.recipes import prepare_recipe
-from gpuwheel.distros.writing import check_recipe, files_to_build, write_recipe
+from gpuwheel.distros.updates.writing import check_recipe, files_to_build, write_recipe
 from gpuwheel.matrix.load import load_matrix
 from helpers import append_to, replace_in, run
 

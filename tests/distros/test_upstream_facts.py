@@ -9,11 +9,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuwheel.distros import spelling
-from gpuwheel.distros.license_texts import licenses_of_file
 from gpuwheel.distros.names import PackageNames
-from gpuwheel.distros.requirements import dependencies_of
-from gpuwheel.distros.upstream import typed_source
-from gpuwheel.distros.versions import (
+from gpuwheel.distros.sources.license_texts import licenses_of_file
+from gpuwheel.distros.sources.requirements import dependencies_of
+from gpuwheel.distros.sources.upstream import typed_source
+from gpuwheel.distros.sources.versions import (
     VersionedText,
     parse_archive_name,
     parse_version,

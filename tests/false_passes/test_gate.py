@@ -13,8 +13,8 @@ import pytest
 
 from gpuwheel.cli import gate as gate_command
 from gpuwheel.core.files import sha256_of
-from gpuwheel.distros import building
-from gpuwheel.distros.systems import BaseImage
+from gpuwheel.distros.builds import building
+from gpuwheel.distros.builds.systems import BaseImage
 from gpuwheel.wheelhouse.build_systems import BuildSystem
 from handmade import HandmadeRelease, library
 from helpers import CPU, ROOT, append_to, commit_all, git, replace_in

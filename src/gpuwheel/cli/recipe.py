@@ -18,7 +18,7 @@ from gpuwheel.distros.recipes import (
     update_recipe,
 )
 from gpuwheel.distros.templating import render_recipe
-from gpuwheel.distros.writing import WrittenRecipe, check_recipe
+from gpuwheel.distros.updates.writing import WrittenRecipe, check_recipe
 from gpuwheel.matrix.load import Matrix, load_matrix
 from gpuwheel.runners.engines import ENGINE_NAMES
 
@@ -117,7 +117,7 @@ def _build(
     # These import most of gpuwheel, which merely writing a recipe does not need.
     from gpuwheel.cli import build, gate
     from gpuwheel.cli.progress import showing_progress
-    from gpuwheel.distros.building import PackagingJob, build_packages
+    from gpuwheel.distros.builds.building import PackagingJob, build_packages
     from gpuwheel.wheelhouse.directories import Wheelhouse
 
     Wheelhouse(args.out).create()

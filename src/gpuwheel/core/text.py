@@ -1,5 +1,6 @@
 """Format values for the messages that people read."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 _MOST_NAMES_SHOWN = 3
@@ -34,3 +35,8 @@ def human_size(size: int) -> str:
     import humanize  # Most commands print no size, and need not pay for this import.
 
     return humanize.naturalsize(size)
+
+
+def one_line(text: str) -> str:
+    """Replace each run of white space and control characters by one space."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())

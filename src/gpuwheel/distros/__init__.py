@@ -3,7 +3,12 @@
 A recipe is the set of files from which a distro's own tool builds packages: an RPM spec, an ebuild
 or a debian/ directory. Each distro is a package here, and `base.Distro` defines what it answers.
 
-Start with `recipes` for the steps of `gpuwheel recipe`, and with `building` for those of `--build`.
+Start with `recipes` for the steps of `gpuwheel recipe`. The packages that are no distro's are:
+
+- `sources`, for what the project's files say of it;
+- `trees` and `file_lists`, for what a build installs, and for which builds a recipe may trust;
+- `updates` and `merge`, for writing over an earlier recipe, and `v0_1` for one of gpuwheel 0.1.0;
+- `builds`, for `--build`.
 """
 
 import functools

@@ -18,7 +18,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.findings import Finding
 from gpuwheel.distros.names import PackageNames
 from gpuwheel.distros.package import Package
-from gpuwheel.distros.source import SourceArchive
+from gpuwheel.distros.sources.source import SourceArchive
 from gpuwheel.distros.system_packages import system_packages
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import DistroTable

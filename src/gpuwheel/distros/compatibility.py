@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.deb import spelling as deb
 from gpuwheel.distros.ebuild import spelling as ebuild
-from gpuwheel.distros.licenses import License
 from gpuwheel.distros.rpm import spelling as rpm
+from gpuwheel.distros.sources.licenses import License
 
 FILTERS = {**rpm.FILTERS, **ebuild.FILTERS, **deb.FILTERS}
 

@@ -20,7 +20,7 @@ from importlib import resources
 
 from packaging.requirements import Requirement
 
-from gpuwheel.distros.requirements import DistroDependency, dependencies_of
+from gpuwheel.distros.sources.requirements import DistroDependency, dependencies_of
 
 # These entries of `libraries` have no package of their own.
 _LIBRARIES_IN_THE_RUNTIME = (

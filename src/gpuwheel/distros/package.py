@@ -13,9 +13,9 @@ from packaging.utils import canonicalize_name
 from gpuwheel import backends
 from gpuwheel.backends import pytorch
 from gpuwheel.core.library_names import LibraryName
-from gpuwheel.distros.identity import PackageIdentity, checked_paths
-from gpuwheel.distros.modules import guess_modules
-from gpuwheel.distros.shape import Shape, TracedNeeds, shape_of, trace_needs
+from gpuwheel.distros.sources.identity import PackageIdentity, checked_paths
+from gpuwheel.distros.sources.modules import guess_modules
+from gpuwheel.distros.sources.shape import Shape, TracedNeeds, shape_of, trace_needs
 from gpuwheel.distros.switches import OfferedBackend, offered_backends
 from gpuwheel.distros.trees.combining import InstallTrees, carried_over, combine_trees, typed_tree
 from gpuwheel.distros.trees.model import BuiltTree, build_name

@@ -15,19 +15,19 @@ from gpuwheel.core.cache import cache_dir, scratch_directory
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list
-from gpuwheel.distros import source
 from gpuwheel.distros.base import Distro, DistroRecipe
 from gpuwheel.distros.file_lists.gathering import tree_files, with_known_trees
 from gpuwheel.distros.file_lists.reporting import tree_findings
+from gpuwheel.distros.merge.state import state_directory
 from gpuwheel.distros.package import Package
-from gpuwheel.distros.source import SourceArchive
 from gpuwheel.distros.source_findings import source_findings
-from gpuwheel.distros.state import state_directory
+from gpuwheel.distros.sources import source
+from gpuwheel.distros.sources.source import SourceArchive
 from gpuwheel.distros.switches import default_cells
 from gpuwheel.distros.system_packages import system_packages
 from gpuwheel.distros.templating import render_recipe
-from gpuwheel.distros.updating import OnConflict
-from gpuwheel.distros.writing import WrittenRecipe, write_recipe
+from gpuwheel.distros.updates.updating import OnConflict
+from gpuwheel.distros.updates.writing import WrittenRecipe, write_recipe
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.project.snapshot import take_snapshot

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list, first_few
-from gpuwheel.distros import requirements
-from gpuwheel.distros.bundled import missing_submodules
 from gpuwheel.distros.package import Package
-from gpuwheel.distros.release_version import is_of_branch
+from gpuwheel.distros.sources import requirements
+from gpuwheel.distros.sources.bundled import missing_submodules
+from gpuwheel.distros.sources.release_version import is_of_branch
 
 _LONGEST_SUMMARY = 79
 

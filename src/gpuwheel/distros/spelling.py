@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 
 from packaging.version import Version
 
+from gpuwheel.core.text import one_line
 from gpuwheel.distros.switches import SYMBOL_MARK, BuildSetting
 
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
@@ -36,11 +37,6 @@ _LOOSE_END = re.compile(
     rf"(?:[\s,;:(-]|(?<!\S)(?:{_CLAUSE_WORDS}|{_PREPOSITIONS}|and|or|of|an?|the|is|are|as"
     r"|designed|optimi[sz]ed|intended|meant|used|use|support)(?!\w))+$"
 )
-
-
-def one_line(text: str) -> str:
-    """Replace each run of white space and control characters by one space."""
-    return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())
 
 
 def shortened(text: str, width: int) -> str:

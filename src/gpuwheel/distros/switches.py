@@ -19,7 +19,7 @@ from gpuwheel.backends.dialects import Dialects
 from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.versions import Version
-from gpuwheel.distros.implied_settings import ImpliedSettings, implied_settings
+from gpuwheel.distros.sources.implied_settings import ImpliedSettings, implied_settings
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import Recipe
 from gpuwheel.matrix.templates import Renderer

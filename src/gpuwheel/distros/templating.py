@@ -22,6 +22,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from gpuwheel.core import registry
 from gpuwheel.core.errors import InputError, did_you_mean
+from gpuwheel.core.text import one_line
 from gpuwheel.distros import compatibility, spelling
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
 from gpuwheel.smoke.carried import STANDALONE_RUNNER
@@ -31,7 +32,7 @@ logger = logging.getLogger(__name__)
 _COMMON_FILTERS = {
     "cmake_args": spelling.cmake_args,
     "each": lambda pattern, items: [pattern % item for item in items],
-    "one_line": spelling.one_line,
+    "one_line": one_line,
     "shortened": spelling.shortened,
     "xml": lambda text: html.escape(text, quote=False),
 }

@@ -4,11 +4,11 @@ import functools
 import re
 from dataclasses import dataclass
 
-from gpuwheel.distros.copyrights import copyrights_in
 from gpuwheel.distros.deb import spelling
-from gpuwheel.distros.license_texts import licenses_in
-from gpuwheel.distros.licenses import License
 from gpuwheel.distros.package import Package
+from gpuwheel.distros.sources.copyrights import copyrights_in
+from gpuwheel.distros.sources.license_texts import licenses_in
+from gpuwheel.distros.sources.licenses import License
 
 _SMOKE_RUNNER_LICENSE = License("Apache-2.0")
 # A paragraph's own field names the holders, and one text serves every holder.

@@ -27,8 +27,8 @@ from gpuwheel.distros.deb.copyright_file import CopyrightFile
 from gpuwheel.distros.deb.findings import recipe_findings
 from gpuwheel.distros.deb.profiles import Profiles
 from gpuwheel.distros.deb.relations import Relations
+from gpuwheel.distros.merge.rules import changelog_time
 from gpuwheel.distros.package import Package
-from gpuwheel.distros.update_rules import changelog_time
 from gpuwheel.matrix.cell import Cell
 
 _TOOLS = ["debhelper", "dh-python", "pybuild-plugin-pyproject"]

@@ -11,7 +11,7 @@ from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.deb import archive, build_habits, spelling
 from gpuwheel.distros.deb.profiles import Profiles
 from gpuwheel.distros.names import PackageNames
-from gpuwheel.distros.requirements import DistroDependency
+from gpuwheel.distros.sources.requirements import DistroDependency
 from gpuwheel.distros.system_packages import system_packages
 
 # Each is recommended or required as the cell's `lt` says, whatever a build has shown.

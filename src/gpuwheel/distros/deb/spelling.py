@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 
 from packaging.version import Version
 
+from gpuwheel.core.text import one_line
 from gpuwheel.distros import spelling
-from gpuwheel.distros.licenses import License, LicenseGroup, LicenseTerm, short_gnu_name
+from gpuwheel.distros.sources.licenses import License, LicenseGroup, LicenseTerm, short_gnu_name
 from gpuwheel.distros.switches import SYMBOL_PATTERN, BuildSetting
 
 _SYNOPSIS_WIDTH = 79
@@ -164,7 +165,7 @@ def deb_verbatim(text: str) -> str:
 def deb_comment(text: str) -> str:
     """Wrap text as a comment of debian/rules or debian/control."""
     return textwrap.fill(
-        spelling.one_line(text).rstrip("\\"),
+        one_line(text).rstrip("\\"),
         _COMMENT_WIDTH,
         initial_indent="# ",
         subsequent_indent="# ",

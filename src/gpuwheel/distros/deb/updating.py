@@ -4,8 +4,8 @@ import email.utils
 import re
 from datetime import UTC, datetime, timedelta
 
-from gpuwheel.distros.merging import Lines, join_lines, split_lines
-from gpuwheel.distros.update_rules import UpdateRules, changelog_time
+from gpuwheel.distros.merge.merging import Lines, join_lines, split_lines
+from gpuwheel.distros.merge.rules import UpdateRules, changelog_time
 
 _CHANGELOG = "debian/changelog"
 _SERIES = "debian/patches/series"

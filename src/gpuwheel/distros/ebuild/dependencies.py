@@ -15,7 +15,7 @@ from gpuwheel.core.text import comma_list
 from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.ebuild import gentoo, spelling
 from gpuwheel.distros.ebuild.python_build import PythonBuild
-from gpuwheel.distros.requirements import DistroDependency
+from gpuwheel.distros.sources.requirements import DistroDependency
 from gpuwheel.distros.switches import OfferedBackend
 from gpuwheel.distros.system_packages import SystemPackages, system_packages
 

@@ -13,7 +13,7 @@ from packaging.version import Version
 from gpuwheel.backends.base.targets import Target
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.findings import Finding
-from gpuwheel.core.text import comma_list
+from gpuwheel.core.text import comma_list, one_line
 from gpuwheel.distros.base import (
     Distro,
     DistroRecipe,
@@ -35,7 +35,6 @@ from gpuwheel.distros.ebuild import (
 )
 from gpuwheel.distros.ebuild.dependencies import Dependencies
 from gpuwheel.distros.package import Package
-from gpuwheel.distros.spelling import one_line
 from gpuwheel.matrix.cell import Cell
 
 _ENDS_LIKE_A_VERSION = re.compile(r".*-[0-9]+[a-z]?(-r[0-9]+)?")

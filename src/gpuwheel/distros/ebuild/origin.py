@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.ebuild import spelling
-from gpuwheel.distros.versions import VersionedText
+from gpuwheel.distros.sources.versions import VersionedText
 
 # What pypi.eclass does to ${PV}, in this order. Other ebuilds do the same by hand.
 _TO_PYPI = (("_alpha", "a"), ("_beta", "b"), ("_pre", ".dev"), ("_rc", "rc"), ("_p", ".post"))

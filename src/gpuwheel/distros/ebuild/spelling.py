@@ -8,8 +8,8 @@ from packaging.version import Version
 from gpuwheel.core.errors import InputError
 from gpuwheel.distros import spelling
 from gpuwheel.distros.base import DistroRecipe
-from gpuwheel.distros.licenses import License, LicenseTerm, short_gnu_name
 from gpuwheel.distros.package import Package
+from gpuwheel.distros.sources.licenses import License, LicenseTerm, short_gnu_name
 from gpuwheel.distros.switches import SYMBOL_PATTERN
 
 _PRE_RELEASE_SUFFIXES = {"a": "_alpha", "b": "_beta", "rc": "_rc"}

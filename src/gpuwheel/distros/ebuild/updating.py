@@ -10,9 +10,9 @@ from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.findings import Finding
 from gpuwheel.distros.base import RecipeFiles
 from gpuwheel.distros.ebuild import manifest, spelling
-from gpuwheel.distros.merging import join_lines, split_lines
-from gpuwheel.distros.state import RecipeBase
-from gpuwheel.distros.update_rules import Lineage, UpdateRules
+from gpuwheel.distros.merge.merging import join_lines, split_lines
+from gpuwheel.distros.merge.rules import Lineage, UpdateRules
+from gpuwheel.distros.merge.state import RecipeBase
 
 # The Package Manager Specification's form of a version, and its order of suffixes. The empty one
 # stands for a version's end.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import comma_list, first_few
 from gpuwheel.distros.package import Package
-from gpuwheel.distros.shape import leaves_python_package_out
+from gpuwheel.distros.sources.shape import leaves_python_package_out
 from gpuwheel.distros.trees import globs
 from gpuwheel.distros.trees.model import InstalledPath, InstallTree, build_name
 

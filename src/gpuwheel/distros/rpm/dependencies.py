@@ -9,11 +9,11 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel import backends
 from gpuwheel.core.library_names import LibraryName
-from gpuwheel.distros import requirements
 from gpuwheel.distros.base import DistroRecipe
 from gpuwheel.distros.rpm.conditions import SwitchSetting
 from gpuwheel.distros.rpm.named_libraries import named_libraries
 from gpuwheel.distros.rpm.spelling import rpm_regex, rpm_text, spell_version
+from gpuwheel.distros.sources import requirements
 from gpuwheel.distros.system_packages import system_packages
 from gpuwheel.distros.trees.model import build_name
 from gpuwheel.project.metadata import read_metadata

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from gpuwheel.distros.base import DistroRecipe
-from gpuwheel.distros.bundled import BundledCode
 from gpuwheel.distros.package import Package
 from gpuwheel.distros.rpm.conditions import SwitchSetting, any_of, switch_settings, under_conditions
 from gpuwheel.distros.rpm.dependencies import SpecDependencies, tag
 from gpuwheel.distros.rpm.file_lists import Subpackage, file_lines, has_compiled_python
 from gpuwheel.distros.rpm.habits import BuildHabits
 from gpuwheel.distros.rpm.spelling import rpm_path, rpm_text
+from gpuwheel.distros.sources.bundled import BundledCode
+from gpuwheel.distros.sources.versions import VersionedText
 from gpuwheel.distros.switches import OfferedBackend
 from gpuwheel.distros.trees.model import InstallTree
-from gpuwheel.distros.versions import VersionedText
 from gpuwheel.project.pyproject import read_pyproject
 
 _SETUPTOOLS_LICENSE_NAME = re.compile(r"(LICEN[CS]E|COPYING)[^/]*")

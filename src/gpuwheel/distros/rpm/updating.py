@@ -4,9 +4,9 @@ import email.utils
 import re
 from datetime import UTC, datetime
 
-from gpuwheel.distros.merging import Lines, join_lines, split_lines
-from gpuwheel.distros.state import RecipeBase
-from gpuwheel.distros.update_rules import Lineage, UpdateRules, changelog_time
+from gpuwheel.distros.merge.merging import Lines, join_lines, split_lines
+from gpuwheel.distros.merge.rules import Lineage, UpdateRules, changelog_time
+from gpuwheel.distros.merge.state import RecipeBase
 
 # The number that counts a version's releases: in the tag, or in the macro that rpmdev-bumpspec
 # knows. A leading "0." marks a pre-release, and stays.

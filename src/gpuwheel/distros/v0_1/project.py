@@ -14,9 +14,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuwheel.core.files import read_text
+from gpuwheel.core.text import one_line
 from gpuwheel.distros import compatibility
-from gpuwheel.distros.licenses import License
-from gpuwheel.distros.spelling import one_line
+from gpuwheel.distros.sources.licenses import License
 from gpuwheel.distros.v0_1.variants import read_variants
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import Recipe

@@ -11,9 +11,9 @@ from packaging.version import Version
 from gpuwheel.core.cache import scratch_directory
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
-from gpuwheel.distros.merging import resembles
-from gpuwheel.distros.source import unpack_release
-from gpuwheel.distros.state import BaseFile, RecipeBase
+from gpuwheel.distros.merge.merging import resembles
+from gpuwheel.distros.merge.state import BaseFile, RecipeBase
+from gpuwheel.distros.sources.source import unpack_release
 from gpuwheel.distros.v0_1.project import read_project
 from gpuwheel.distros.v0_1.rendering import RUNNER, render
 

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.core.files import read_text
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
-from gpuwheel.distros.merging import join_lines
+from gpuwheel.distros.merge.merging import join_lines
 from gpuwheel.distros.templating import fill_template, template_environment
 from gpuwheel.distros.v0_1.filters import FILTERS
 

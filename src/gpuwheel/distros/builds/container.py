@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuwheel.core.process import Log
-from gpuwheel.distros import ccache, images
 from gpuwheel.distros.base import PackageBuild
-from gpuwheel.distros.systems import BaseImage
-from gpuwheel.distros.writing import write_files
+from gpuwheel.distros.builds import ccache, images
+from gpuwheel.distros.builds.systems import BaseImage
+from gpuwheel.distros.updates.writing import write_files
 from gpuwheel.runners.base import DirectoryCopy, Mount, RunRequest
 from gpuwheel.runners.container import ContainerRunner
 from gpuwheel.toolchains import probe

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel import backends
-from gpuwheel.distros.project_copy import ProjectCopy
+from gpuwheel.distros.sources.project_copy import ProjectCopy
 from gpuwheel.matrix.cell import Cell
 
 _BUILD_FILES = ("setup.py", "pyproject.toml", "CMakeLists.txt", "cmake/*.cmake", "meson.build")

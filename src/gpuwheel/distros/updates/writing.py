@@ -17,11 +17,11 @@ from gpuwheel.core.errors import GpuwheelError, Location
 from gpuwheel.core.files import atomic_write, make_ignored_directory
 from gpuwheel.core.findings import Finding, has_errors
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
-from gpuwheel.distros.destination import read_if_present
-from gpuwheel.distros.state import RecipeBase, base_path, state_directory
-from gpuwheel.distros.update_messages import REMEDY, REMEDY_IN_A_CHECK
-from gpuwheel.distros.update_rules import update_rules
-from gpuwheel.distros.updating import OnConflict, UpdatePlan, plan_update
+from gpuwheel.distros.merge.rules import update_rules
+from gpuwheel.distros.merge.state import RecipeBase, base_path, state_directory
+from gpuwheel.distros.updates.destination import read_if_present
+from gpuwheel.distros.updates.messages import REMEDY, REMEDY_IN_A_CHECK
+from gpuwheel.distros.updates.updating import OnConflict, UpdatePlan, plan_update
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.process import CommandError, Log
-from gpuwheel.distros import images
 from gpuwheel.distros.base import Distro, DistroRecipe
+from gpuwheel.distros.builds import images
 from gpuwheel.distros.deb.apt import debian_suite
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.runners.container import ContainerRunner

@@ -14,7 +14,7 @@ from gpuwheel.core.compat import tarfile
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.files import atomic_write, digest_of, sha256_of
 from gpuwheel.core.reproducible import normalize_tar_entry
-from gpuwheel.distros import unpacking
+from gpuwheel.distros.sources import unpacking
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import is_cmake_project, is_python_project
 from gpuwheel.project.snapshot import Snapshot

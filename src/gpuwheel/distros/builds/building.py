@@ -21,14 +21,14 @@ from gpuwheel.core.masking import mask_secrets
 from gpuwheel.core.process import CommandError, Log
 from gpuwheel.core.progress import Progress
 from gpuwheel.distros.base import DistroRecipe, PackageBuild, RecipeFiles, mounts_toolkit
-from gpuwheel.distros.container import BuildOutput, build_in_container
+from gpuwheel.distros.builds.container import BuildOutput, build_in_container
+from gpuwheel.distros.builds.systems import BaseImage, ImageUnavailableError, choose_base_image
+from gpuwheel.distros.builds.trial import try_packages
 from gpuwheel.distros.file_lists.gathering import needs_first_pass, with_tree_of_packages
 from gpuwheel.distros.recipes import describe_limits, update_recipe
-from gpuwheel.distros.systems import BaseImage, ImageUnavailableError, choose_base_image
 from gpuwheel.distros.templating import render_recipe
-from gpuwheel.distros.trial import try_packages
-from gpuwheel.distros.updating import OnConflict, plan_update
-from gpuwheel.distros.writing import WrittenRecipe, files_to_build
+from gpuwheel.distros.updates.updating import OnConflict, plan_update
+from gpuwheel.distros.updates.writing import WrittenRecipe, files_to_build
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.release.gate import Verdict, judge, open_checkout

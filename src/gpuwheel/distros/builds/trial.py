@@ -67,7 +67,7 @@ def try_packages(
     directory = work / "trial"
     directory.mkdir()
     (directory / "job.json").write_text(json.dumps(job))
-    for package, name in ("build.loading", "probe_main.py"), ("distros", "trial_main.py"):
+    for package, name in ("build.loading", "probe_main.py"), ("distros.builds", "trial_main.py"):
         shutil.copyfile(str(resources.files(f"gpuwheel.{package}") / name), directory / name)
 
     script = f"""

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.distros.project_copy import ProjectCopy
-from gpuwheel.distros.source import SourceArchive, written_suffix
-from gpuwheel.distros.versions import (
+from gpuwheel.distros.sources.project_copy import ProjectCopy
+from gpuwheel.distros.sources.source import SourceArchive, written_suffix
+from gpuwheel.distros.sources.versions import (
     COMMIT_SYMBOL,
     VERSION_SYMBOL,
     UpstreamVersion,

@@ -11,9 +11,9 @@ import pathspec
 
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
-from gpuwheel.distros.merging import resembles, split_lines
-from gpuwheel.distros.state import BaseFile, base_path, read_base, read_other_bases
-from gpuwheel.distros.update_rules import Lineage, UpdateRules
+from gpuwheel.distros.merge.merging import resembles, split_lines
+from gpuwheel.distros.merge.rules import Lineage, UpdateRules
+from gpuwheel.distros.merge.state import BaseFile, base_path, read_base, read_other_bases
 from gpuwheel.distros.v0_1.recognizing import reconstruct_base
 from gpuwheel.smoke.carried import STANDALONE_RUNNER
 

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Sequence
 
-from gpuwheel.distros.merging import MergeConflict, split_lines
+from gpuwheel.distros.merge.merging import MergeConflict, split_lines
 
 _MOST_LINES_OF_A_DIFF = 80
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gpuwheel.core.findings import Finding
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
-from gpuwheel.distros.state import RecipeBase
+from gpuwheel.distros.merge.state import RecipeBase
 
 
 @dataclass(frozen=True, kw_only=True)

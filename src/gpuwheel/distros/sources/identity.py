@@ -10,20 +10,25 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.distros import hipblaslt, upstream
-from gpuwheel.distros.bundled import BundledCode, find_bundled
-from gpuwheel.distros.copyrights import Copyright, copyrights_in
-from gpuwheel.distros.license_texts import license_of_header
-from gpuwheel.distros.licenses import License
-from gpuwheel.distros.project_copy import ProjectCopy
-from gpuwheel.distros.project_license import ChosenLicense, choose_license
-from gpuwheel.distros.release_version import ChosenVersion, choose_version, name_of_release
-from gpuwheel.distros.requirements import PYTHONS
-from gpuwheel.distros.shape import shape_of
-from gpuwheel.distros.source import SourceArchive
-from gpuwheel.distros.spelling import one_line
-from gpuwheel.distros.upstream import VERSION_PLACEHOLDER, Upstream
-from gpuwheel.distros.versions import VERSION_SYMBOL, VersionedText, is_commit, parse_version
+from gpuwheel.core.text import one_line
+from gpuwheel.distros.sources import hipblaslt, upstream
+from gpuwheel.distros.sources.bundled import BundledCode, find_bundled
+from gpuwheel.distros.sources.copyrights import Copyright, copyrights_in
+from gpuwheel.distros.sources.license_texts import license_of_header
+from gpuwheel.distros.sources.licenses import License
+from gpuwheel.distros.sources.project_copy import ProjectCopy
+from gpuwheel.distros.sources.project_license import ChosenLicense, choose_license
+from gpuwheel.distros.sources.release_version import ChosenVersion, choose_version, name_of_release
+from gpuwheel.distros.sources.requirements import PYTHONS
+from gpuwheel.distros.sources.shape import shape_of
+from gpuwheel.distros.sources.source import SourceArchive
+from gpuwheel.distros.sources.upstream import VERSION_PLACEHOLDER, Upstream
+from gpuwheel.distros.sources.versions import (
+    VERSION_SYMBOL,
+    VersionedText,
+    is_commit,
+    parse_version,
+)
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import Recipe
 from gpuwheel.project.about import ProjectInfo, read_project_info

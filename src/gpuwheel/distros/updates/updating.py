@@ -14,11 +14,17 @@ from typing import Literal
 from gpuwheel.core.errors import Location
 from gpuwheel.core.findings import Code, Finding, Severity
 from gpuwheel.distros.base import DistroRecipe, RecipeFiles
-from gpuwheel.distros.destination import Destination, is_runner
-from gpuwheel.distros.merging import merge_lists, merge_texts, resembles, similarity, split_lines
-from gpuwheel.distros.state import BaseFile, RecipeBase
-from gpuwheel.distros.update_messages import REMEDY, show_conflicts, show_difference
-from gpuwheel.distros.update_rules import Lineage, update_rules
+from gpuwheel.distros.merge.merging import (
+    merge_lists,
+    merge_texts,
+    resembles,
+    similarity,
+    split_lines,
+)
+from gpuwheel.distros.merge.rules import Lineage, update_rules
+from gpuwheel.distros.merge.state import BaseFile, RecipeBase
+from gpuwheel.distros.updates.destination import Destination, is_runner
+from gpuwheel.distros.updates.messages import REMEDY, show_conflicts, show_difference
 from gpuwheel.smoke.carried import STANDALONE_RUNNER
 
 logger = logging.getLogger(__name__)

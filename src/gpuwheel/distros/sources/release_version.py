@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from packaging.version import Version
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.distros.source import SourceArchive
-from gpuwheel.distros.versions import (
+from gpuwheel.distros.sources.source import SourceArchive
+from gpuwheel.distros.sources.versions import (
     ArchiveName,
     UpstreamVersion,
     is_commit,

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
-from gpuwheel.distros.merging import join_lines, split_lines
+from gpuwheel.distros.merge.merging import join_lines, split_lines
 
 logger = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from gpuwheel.core.package_data import load_table
-from gpuwheel.distros.copyrights import Copyright, copyrights_in
-from gpuwheel.distros.license_texts import license_of_header, licenses_of_file
-from gpuwheel.distros.licenses import License
-from gpuwheel.distros.project_copy import ProjectCopy
-from gpuwheel.distros.versions import letters_of, parse_archive_name
+from gpuwheel.distros.sources.copyrights import Copyright, copyrights_in
+from gpuwheel.distros.sources.license_texts import license_of_header, licenses_of_file
+from gpuwheel.distros.sources.licenses import License
+from gpuwheel.distros.sources.project_copy import ProjectCopy
+from gpuwheel.distros.sources.versions import letters_of, parse_archive_name
 from gpuwheel.project.about import is_license_file
 from gpuwheel.project.build_files import read_cmake_project
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from gpuwheel.distros.licenses import License
+from gpuwheel.distros.sources.licenses import License
 
 _SPDX_TAG = re.compile(r"SPDX-License-Identifier:[ \t]*([\w.+() -]*[\w+)])")
 

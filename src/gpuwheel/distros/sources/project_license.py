@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.text import comma_list
-from gpuwheel.distros.license_texts import license_of_header, licenses_in, licenses_of_file
-from gpuwheel.distros.licenses import LICENSE_TIP, License, short_gnu_name
-from gpuwheel.distros.project_copy import ProjectCopy
+from gpuwheel.distros.sources.license_texts import license_of_header, licenses_in, licenses_of_file
+from gpuwheel.distros.sources.licenses import LICENSE_TIP, License, short_gnu_name
+from gpuwheel.distros.sources.project_copy import ProjectCopy
 from gpuwheel.project.about import ProjectInfo
 
 # The families that a name such as "BSD License" leaves open, with the start of their SPDX names.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuwheel.backends.dialects import Dialects
-from gpuwheel.distros.project_copy import ProjectCopy
+from gpuwheel.distros.sources.project_copy import ProjectCopy
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.recipe_table import Recipe
 from gpuwheel.matrix.templates import Renderer
