@@ -97,6 +97,7 @@ def run(args: Namespace, output: Output) -> int:
         release=args.source,
         wheelhouse=args.out,
         distro_files=find_distro_files(matrix, distro, args.distro_files),
+        reads_builds=not args.check,
     ) as recipe:
         if args.check:
             written = check_recipe(recipe, render_recipe(recipe))

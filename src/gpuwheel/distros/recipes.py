@@ -64,10 +64,12 @@ def prepare_recipe(
     release: Path | None,
     wheelhouse: Path,
     distro_files: Path | None = None,
+    reads_builds: bool = True,
 ) -> Iterator[DistroRecipe]:
     """Gather all that a recipe is rendered from. The copy of the project lasts for the block.
 
     The project is what the `release` archive holds if one is given, and otherwise the matrix's.
+    Without `reads_builds` the wheelhouse is not read, so that every checkout gives the same recipe.
     """
     cells = recipe_cells(matrix, [])
     logger.debug("the recipe's defaults come from %s", comma_list(cell.id for cell in cells))
@@ -98,7 +100,8 @@ def prepare_recipe(
             distro_files=distro_files,
         )
         state = state_directory(distro.name, destination, package.name)
-        yield with_known_trees(recipe, matrix, wheelhouse=wheelhouse, state=state)
+        builds = wheelhouse if reads_builds else None
+        yield with_known_trees(recipe, matrix, wheelhouse=builds, state=state)
 
 
 def update_recipe(recipe: DistroRecipe, on_conflict: OnConflict) -> WrittenRecipe:

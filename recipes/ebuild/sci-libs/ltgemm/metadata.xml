@@ -5,10 +5,6 @@
 		<email>unassigned@example.org</email>
 		<name>Unassigned</name>
 	</maintainer>
-	<longdescription lang="en">
-		Exact int8 matrix products and Lt GEMM for NumPy and DLPack arrays, with
-		a fallback on every device.
-	</longdescription>
 	<use>
 		<flag name="hipblaslt">Use <pkg>sci-libs/hipBLASLt</pkg> on the GPUs that it has kernels for</flag>
 		<flag name="rocm">Run on AMD GPUs, through HIP</flag>

@@ -39,11 +39,12 @@ class _UnusableBuildError(Exception):
 
 
 def with_known_trees(
-    recipe: DistroRecipe, matrix: Matrix, *, wheelhouse: Path, state: Path
+    recipe: DistroRecipe, matrix: Matrix, *, wheelhouse: Path | None, state: Path
 ) -> DistroRecipe:
     """Give a recipe the best tree that there is for each setting of its switches.
 
-    `state` is the directory into which an earlier run has written `tree_files`.
+    `state` is the directory into which an earlier run has written `tree_files`. With no
+    `wheelhouse`, only that is read.
     """
     package = recipe.package
     built = storing.read_trees(state / storing.FILE_NAME)
@@ -53,7 +54,7 @@ def with_known_trees(
         inputs = fingerprints.inputs_digest(recipe, cell)
         stored = _with_staleness(built[name], package, inputs) if name in built else None
         fresh = None
-        if not (stored and stored.is_checked and stored.origin == "packages"):
+        if wheelhouse and not (stored and stored.is_checked and stored.origin == "packages"):
             for its_cell, directory in _places_to_look(cell, matrix, Wheelhouse(wheelhouse)):
                 try:
                     found = _read_cell_directory(directory, its_cell, recipe, inputs)
