@@ -24,6 +24,13 @@ NOT_ERRORS_ON_FEDORA = """
 library-without-ldconfig-postin library-without-ldconfig-postun no-group-tag no-packager-tag
 no-signature non-versioned-file-in-library-package missing-hash-section
 """.split()  # noqa: SIM905
+PREFIX_TEST = """
+import ctypes, os, pytest
+
+@pytest.mark.gpuwheel_op("one")
+def test_one():
+    assert ctypes.CDLL(os.environ["GPUWHEEL_PREFIX"] + "/lib/libone.so.2").one() == 1
+"""
 PATCH = """--- a/tiny.c
 +++ b/tiny.c
 @@ -1,2 +1,3 @@
@@ -121,17 +128,22 @@ def test_image_that_cannot_be_pulled_and_a_build_that_fails(gpuwheel, write_reci
     matrix = write_recipe_matrix(
         "[project]\npath = 'tiny'\n[[build]]\ncpu = true", name='"tiny"', version='"0.3"'
     )
+    options = ("--build", "--engine=docker", "--only", CPU, "--json")
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
-        absent = f'[recipe.rpm]\nimage = "127.0.0.1:{refusing.getsockname()[1]}/fedora"'
-        replace_in(matrix, '[recipe.rpm]\nimage = ""', absent)
-        command = ("recipe", "rpm", "--build", "--engine=docker", "--only", CPU, "--json")
-        warning = gpuwheel(*command).message("image-unavailable")
-        assert "Built on Debian trixie, with stand-ins" in warning
-        assert list(Path("wheelhouse/rpm", CPU).glob("*.rpm"))
+        absent = f'image = "127.0.0.1:{refusing.getsockname()[1]}/distro"'
+        replace_in(matrix, '[recipe.rpm]\nimage = ""', f"[recipe.rpm]\n{absent}")
+        replace_in(matrix, '[recipe.deb]\nimage = ""', f"[recipe.deb]\n{absent}")
+        refused = gpuwheel("recipe", "rpm", *options)
+        assert refused.status == 1
+        assert "--distro-files" in refused.message("image-unavailable")
+        assert not list(Path("wheelhouse/rpm", CPU).glob("*.rpm"))
+
+        # A Debian that gpuwheel makes is no imitation of Debian.
         append_to(Path("tiny/tiny.c"), "#error planted")
-        assert "error: #error planted" in gpuwheel(*command).message("build-failed")
-    assert not list(Path("wheelhouse/rpm", CPU).glob("*.rpm"))
+        assert "error: #error planted" in gpuwheel("recipe", "deb", *options).message(
+            "build-failed"
+        )
 
 
 def opens_hipblaslt(package):
@@ -203,11 +215,14 @@ def test_cmake_project_with_no_python(build, write_recipe_matrix, tmp_path, kind
         "add_library(one SHARED one.c)\nset_target_properties(one PROPERTIES SOVERSION 2)\n"
         "install(TARGETS one)\ninstall(FILES include/one.h TYPE INCLUDE)\n"
     )
+    (tmp_path / "smoke").mkdir()
+    (tmp_path / "smoke/test_one.py").write_text(PREFIX_TEST)
     write_recipe_matrix(
-        "[[build]]\ncpu = true\n[ops.one]\nsymbol = 'one'",
+        "[project]\nsmoke = 'smoke'\n[[build]]\ncpu = true\n[ops.one]\nsymbol = 'one'",
         name='"one"',
         version='"1.0rc1"',
         library='"libone.so.2"',
     )
-    packages, _ = build(kind)
+    packages, result = build(kind)
     assert read_artifact(packages[CPU]).libraries[0].soname == "libone.so.2"
+    assert result.json["gate"]["passed"], result.json["gate"]
