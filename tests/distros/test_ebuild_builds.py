@@ -62,7 +62,7 @@ def test_revision_in_an_overlay_called_gentoo_is_built_with_its_links(gpuwheel, 
     assert "CPU: passed" in image.with_name("build.log").read_text().partition("Test phase")[2]
 
 
-@pytest.mark.slow
+@pytest.mark.engine
 def test_list_reaches_cmake_whole_and_the_stand_in_cuts_it_as_gentoo_does(build, tmp_path):
     def installed_list():
         with zipfile.ZipFile(image_of(build(tarball))) as image:
@@ -80,7 +80,7 @@ def test_list_reaches_cmake_whole_and_the_stand_in_cuts_it_as_gentoo_does(build,
     assert installed_list() == b"a"
 
 
-@pytest.mark.slow
+@pytest.mark.engine
 def test_back_end_of_the_projects_own_is_called_and_a_known_name_for_it_is_refused(build, tmp_path):
     files = OWN_LIBRARY | {
         "pyproject.toml": pyproject("own", "scikit_build_core.build.__init__"),
