@@ -438,6 +438,19 @@ endif()
         assert debian.findings() == []
 
 
+def test_libraries_linked_by_name_and_amds_cmake_modules_are_build_dependencies(packager):
+    text = """
+project(demo VERSION 1.2.3)
+find_package(ROCM 0.8 REQUIRED)
+link_libraries(numa pthread fmt own)
+add_executable(demo a.c)
+"""
+    packager.start({"CMakeLists.txt": text, "third_party/fmt/format.h": ""}, ROCM_CELL)
+    with packager.recipe() as recipe:
+        debian = system_packages(recipe.package, "deb")
+        assert (debian.to_build, debian.unknown) == (["rocm-cmake", "libnuma-dev"], [])
+
+
 def test_a_setup_script_alone_shows_pytorch_and_what_else_the_build_needs(packager):
     setup = """
 import numpy

@@ -194,6 +194,12 @@ class Package(PackageIdentity):
         return self._traced.packages
 
     @property
+    def linked_by_build_files(self) -> list[str]:
+        """The libraries that the build files link by name, other than those that it bundles."""
+        bundled = {code.name.lower() for code in self.bundled}
+        return [name for name in self._traced.linked if name not in bundled]
+
+    @property
     def linked_libraries(self) -> list[str]:
         """The libraries from elsewhere that any build has linked, as in libcurl.so."""
         return sorted({name for known in self._built_trees for name in known.tree.linked})

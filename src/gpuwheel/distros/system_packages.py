@@ -1,7 +1,7 @@
 """Name a distro's packages for the ordinary libraries and programs that a project's build needs.
 
-Those are what its CMake files require, what the matrix takes from conda-forge, and what a build has
-linked. A toolkit's libraries and Python packages are dealt with in `names`.
+Those are what its CMake files require or link, what the matrix takes from conda-forge, and what a
+build has linked. A toolkit's libraries and Python packages are dealt with in `names`.
 """
 
 import re
@@ -53,6 +53,7 @@ def system_packages(package: Package, distro: str) -> SystemPackages:
     # A name that the table lacks may be that of a compiler's library, or of a tool for wheels.
     hints = [re.split(r"[^\w.-]", spec)[0] for spec in from_conda]
     hints += [LibraryName.of(name).stem for name in package.linked_libraries]
+    hints += package.linked_by_build_files
     needed = [*package.required_by_build_files, *(name for name in hints if name in keys)]
 
     libraries: list[str] = []

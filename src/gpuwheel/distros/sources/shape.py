@@ -106,6 +106,8 @@ class TracedNeeds:
     """The values of `libraries` that it includes or links, by back end."""
     packages: list[str]
     """What else CMake or meson is certain to require, such as CURL."""
+    linked: list[str]
+    """The libraries that it is certain to link, its own among them, as in "numa"."""
 
 
 def trace_needs(directory: Path, shape: Shape, table: Recipe, cells: Sequence[Cell]) -> TracedNeeds:
@@ -133,6 +135,7 @@ def trace_needs(directory: Path, shape: Shape, table: Recipe, cells: Sequence[Ce
         dependencies=dependencies,
         libraries=libraries,
         packages=_required_packages(traces),
+        linked=sorted({name for trace in traces for name in trace.linked if trace.linked[name]}),
     )
     logger.debug("the build files show %s", needs)
     return needs

@@ -2,7 +2,7 @@
 
 There are three sides to each file: the base, which gpuwheel rendered last; the packager's, which is
 in the destination; and the new rendering. A file that gpuwheel cannot show to be its own is the
-packager's. `destination` says whose a file is, `update_rules` has what differs between the distros,
+packager's. `destination` says whose a file is, `merge.rules` has what differs between the distros,
 and `writing` carries out the plan.
 """
 
