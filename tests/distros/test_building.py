@@ -77,10 +77,14 @@ def inside(image, directory, script):
 
 
 def errors_of_linter(debian_with, kind, package):
-    """Run the distro's linter on all the files of the build that made `package`."""
+    """Run the distro's linter on the files of the build that made `package`, but rpm's own."""
     suite = re.search(r"Debian (\w+)", (package.parent / "build.json").read_text())[1]
     packages, command, sign_of_life = {
-        "rpm": (["rpmlint", "rpm"], "rpmlint *.rpm", "packages and 0 specfiles checked"),
+        "rpm": (
+            ["rpmlint", "rpm"],
+            "rpmlint $(ls *.rpm | grep -v debug)",
+            "packages and 0 specfiles checked",
+        ),
         "deb": (["lintian"], "lintian *.changes", "running with root privileges"),
     }[kind]
     image = debian_with(suite, ImageLayer(apt_install(packages)))

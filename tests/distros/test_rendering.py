@@ -68,6 +68,22 @@ def test_specs_switches(gpuwheel, ltgemm, switches, builds_with, recommends, def
     assert defines in rpmspec(*switches, "--parse").split()
 
 
+@pytest.mark.parametrize("kind", ["rpm", "ebuild", "deb"])
+@pytest.mark.parametrize(
+    ("env", "cmake", "expected"),
+    [
+        ("CXX = 'hipcc'", "", True),
+        ("", "set(CMAKE_CXX_COMPILER ${ROCM_PATH}/bin/hipcc)", True),
+        ("", "message(STATUS not-hipcc)", False),
+    ],
+)
+def test_hipcc_is_told_the_targets(gpuwheel, write_recipe_matrix, kind, env, cmake, expected):
+    Path("CMakeLists.txt").write_text(f"{cmake}\nproject(one VERSION 1.0)\n")
+    write_recipe_matrix(f"[project.env]\n{env}\n[[build]]\nrocm = '6.4'\ntargets = 'gfx90a'")
+    files = gpuwheel("recipe", kind, "--json").json["files"]
+    assert any(b"HCC_AMDGPU_TARGET" in Path(name).read_bytes() for name in files) == expected
+
+
 @pytest.mark.system
 def test_description_stays_text(gpuwheel, ltgemm, tmp_path):
     replace_in(

@@ -14,6 +14,7 @@ from gpuwheel import backends
 from gpuwheel.backends import pytorch
 from gpuwheel.core.library_names import LibraryName
 from gpuwheel.distros.sources.identity import PackageIdentity, checked_paths
+from gpuwheel.distros.sources.implied_settings import calls_hipcc
 from gpuwheel.distros.sources.modules import guess_modules
 from gpuwheel.distros.sources.shape import Shape, TracedNeeds, shape_of, trace_needs
 from gpuwheel.distros.switches import OfferedBackend, offered_backends
@@ -192,6 +193,15 @@ class Package(PackageIdentity):
     def required_by_build_files(self) -> list[str]:
         """The other packages that CMake or meson must find. `system_packages` has their names."""
         return self._traced.packages
+
+    @functools.cached_property
+    def calls_hipcc(self) -> bool:
+        """Whether the ROCm build may run hipcc itself, which then needs HCC_AMDGPU_TARGET."""
+        rocm = self.backends.get("rocm")
+        if not rocm:
+            return False
+        values = [setting.value for setting in rocm.settings]
+        return calls_hipcc(self.directory, [*values, *rocm.cell.settings.before_build])
 
     @property
     def linked_by_build_files(self) -> list[str]:

@@ -33,7 +33,12 @@ def with_kept_objects(request: RunRequest, build: PackageBuild) -> Iterator[RunR
         yield request
         return
 
-    key = digest_of([build.recipe.distro.name, build.recipe.package.name, build.cell.backend])
+    package = build.recipe.package
+    identity = [build.recipe.distro.name, package.name, build.cell.backend]
+    if package.calls_hipcc:
+        # hipcc may take its targets from a variable, of which ccache knows nothing.
+        identity += [str(target) for target in build.cell.targets]
+    key = digest_of(identity)
     with file_lock(cache_dir("locks") / key), scratch_directory() as scratch:
         kept = cache_dir("ccache", key)
         mark_used(kept)

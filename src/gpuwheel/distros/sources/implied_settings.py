@@ -1,6 +1,7 @@
 """What `gpuwheel build` gives a cell unasked, and a recipe must therefore state."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ _MAY_FIND_HIP = re.compile(r"(?i)\b(find_package|FetchContent_\w+)\s*\(|\bhip::"
 _ASKS_FOR_OLD_CMAKE = re.compile(
     r"(?im)^\s*cmake_minimum_required\s*\(\s*VERSION\s+(2\.[0-9]+|3\.[0-4])(\.[0-9]+)*[\s)]"
 )
+_CMAKE_RUNS_HIPCC = re.compile(r"(?i)\b(set\s*\(\s*CMAKE_\w+_COMPILER|COMMAND)\s[^)]*hipcc")
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,18 @@ def implied_settings(
         if _may_read(name, cmake_text)
     }
     return ImpliedSettings(env, cmake)
+
+
+def calls_hipcc(directory: Path, settings: Iterable[str]) -> bool:
+    """Say whether a build may run hipcc itself, by its files or by these settings and commands.
+
+    Such a build need not pass any targets, and hipcc then builds for gfx906 or for the builder's
+    own GPU. `gpuwheel build` supplies the targets through its compiler shim.
+    """
+    files = ProjectCopy(directory)
+    if any("hipcc" in text for text in [*settings, files.texts_matching("setup.py", "Makefile")]):
+        return True
+    return any(_CMAKE_RUNS_HIPCC.search(files.text_of(name)) for name in files.cmake_files)
 
 
 def _may_read(variable: str, cmake_text: str) -> bool:
