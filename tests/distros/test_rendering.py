@@ -84,6 +84,17 @@ def test_hipcc_is_told_the_targets(gpuwheel, write_recipe_matrix, kind, env, cma
     assert any(b"HCC_AMDGPU_TARGET" in Path(name).read_bytes() for name in files) == expected
 
 
+@pytest.mark.parametrize(
+    ("env", "helpers"),
+    [("", ["rocm_use_clang"]), ("CXX = 'hipcc'", ["rocm_use_hipcc"]), ("CXX = 'g++-14'", [])],
+)
+def test_ebuild_keeps_the_matrixs_compiler(gpuwheel, write_recipe_matrix, env, helpers):
+    Path("CMakeLists.txt").write_text("project(one VERSION 1.0)\n")
+    write_recipe_matrix(f"[project.env]\n{env}\n[[build]]\nrocm = '6.4'\ntargets = 'gfx90a'")
+    ebuild = Path(gpuwheel("recipe", "ebuild", "--json").json["files"][0])
+    assert [word for word in ebuild.read_text().split() if "rocm_use_" in word] == helpers
+
+
 @pytest.mark.system
 def test_description_stays_text(gpuwheel, ltgemm, tmp_path):
     replace_in(

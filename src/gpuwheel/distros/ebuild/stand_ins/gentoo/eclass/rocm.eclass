@@ -23,6 +23,10 @@ rocm_add_sandbox() {
 	addpredict /dev/kfd
 }
 
+rocm_use_hipcc() {
+	export CC=hipcc CXX=hipcc
+}
+
 rocm_use_clang() {
 	local tools
 	tools=$(hipconfig --hipclangpath) || die "hipconfig failed"
