@@ -156,15 +156,15 @@ def opens_hipblaslt(package):
 
 @pytest.mark.slow
 def test_rpms_against_real_rocm_and_cuda(build, ltgemm, debian_with):
-    packages, _ = build("rpm")
-    image = json.loads((packages[CPU].parent / "build.json").read_text())["toolchain"]["image"]
+    cells = (ROCM, f"{ROCM}-nolt", CU130)
+    packages, _ = build("rpm", *(f"--only={cell}" for cell in cells))
+    image = json.loads((packages[CU130].parent / "build.json").read_text())["toolchain"]["image"]
 
     def query(cell, what):
         return inside(
             image, packages[cell].parent, f"rpm -qp --{what} {packages[cell].name}"
         ).split()
 
-    cells = (ROCM, f"{ROCM}-nolt", CU130)
     recommended = [["libhipblaslt.so.1()(64bit)"], [], ["libcublasLt.so.13()(64bit)"]]
     assert [query(cell, "recommends") for cell in cells] == recommended
     assert [opens_hipblaslt(packages[cell]) for cell in cells] == [True, False, False]
