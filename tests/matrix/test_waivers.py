@@ -54,7 +54,7 @@ SOURCES = {
         "cli.containerfiles.sync_containerfiles",
         ContainerfileReport([], PLANTED),
     ),
-    "recipe": (["deb", "--check"], "cli.recipe.check_recipe", PLANTED),
+    "recipe": (["deb", "--check"], "cli.recipe.describe_limits", PLANTED),
 }
 WITHOUT_FINDINGS = {"init", "doctor", "inspect", "cache", "schema", "shell"}
 

@@ -153,7 +153,7 @@ def test_a_tarball_among_the_parts_condemns_no_other_compressed_file(house, subm
 
 def test_new_distros_files_are_recorded_and_cleared(house, submit, cell):
     def admit_version(version, source_suffix):
-        bindings = write_file(f"py-demo-{version}.apk")
+        bindings = write_package(f"py-demo-{version}.apk", library_for(cell))
         return submit(
             ArtifactKind.DISTRO_PACKAGE,
             write_package(f"demo-{version}.apk", library_for(cell)),
