@@ -14,6 +14,7 @@ _TOOLS_ON_DEBIAN = [
     *("rpm", "cpio", "file", "unzip", "zstd"),
     *("dwz", "elfutils", "gdb-minimal"),  # These extract the debug information.
     *("python3-packaging", "python3-pip"),
+    "pkgconf",  # Without it, a package provides no pkgconfig(...).
 ]
 # These put every package straight into out/, with no directory for each architecture.
 _OUTPUT_MACROS = {
