@@ -108,7 +108,9 @@ def test_cpu_package_is_built_audited_tested_and_gated(gpuwheel, build, ltgemm, 
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", ["rpm", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("ebuild", "deb"))]
+)
 def test_setuptools_project_from_its_tarball_with_a_patch(
     build, write_recipe_matrix, tmp_path, kind
 ):
