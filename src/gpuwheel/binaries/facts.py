@@ -26,6 +26,8 @@ FileFormat = Literal["elf", "pe", "fatbin", "bundle", "static", "unknown"]
 PackageFormat = Literal["wheel", "folder", "rpm", "deb", "image", "conda", "archive", "file"]
 DISTRO_FORMATS: tuple[PackageFormat, ...] = ("rpm", "deb", "image")
 """The formats of distro packages. An image is a zip of the files that an ebuild installs."""
+DISTRO_SITE_PACKAGES = r"usr/lib[^/]*/python3[^/]*/(?:site|dist)-packages"
+"""A pattern for the directory into which any distro's package installs Python's modules."""
 UnreadKind = Literal["Mach-O", "static library", "package", "archive"]
 
 _SYMBOL_VERSION = re.compile(r"(?P<family>[A-Z]+)_(?P<number>[0-9]{1,4}(?:\.[0-9]{1,4}){1,2})")

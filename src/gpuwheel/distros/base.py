@@ -1,10 +1,8 @@
 """What a distro must answer, and the two values that it is asked about."""
 
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from typing import ClassVar, Protocol
 
@@ -226,9 +224,7 @@ class Distro(ABC):
 
     def add_stand_ins(self, work: Path) -> None:
         """Put the imitations of the distro's files into `work`, which a build sees as /work."""
-        stand_ins = resources.files(f"gpuwheel.distros.{self.name}") / "stand_ins"
-        if stand_ins.is_dir():
-            shutil.copytree(str(stand_ins), work / "stand_ins")
+        raise InputError(f"a {self.name} recipe is built without any imitations")
 
     def add_real_files(self, directory: Path, work: Path) -> None:
         """Put what a build needs of the distro's real files, in `directory`, into `work`.

@@ -13,12 +13,13 @@ from pathlib import Path
 
 from gpuwheel.binaries.archives.members import ArchiveMember
 from gpuwheel.binaries.artifact import members_of
+from gpuwheel.binaries.facts import DISTRO_SITE_PACKAGES
 from gpuwheel.core.cache import cache_dir
 from gpuwheel.core.files import atomic_write
 from gpuwheel.wheelhouse.directories import Artifact
 
 _LIBRARY_DIRECTORY = re.compile(r"^usr/(lib64|lib/\w+-linux-gnu\w*)/")
-_IN_SITE_PACKAGES = re.compile(r"usr/lib[^/]*/python3[^/]*/(site|dist)-packages/.+")
+_IN_SITE_PACKAGES = re.compile(rf"{DISTRO_SITE_PACKAGES}/.+")
 _MOST_LINKS_IN_A_CHAIN = 10
 
 

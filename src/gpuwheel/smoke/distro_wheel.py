@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpuwheel.binaries.artifact import members_of, read_artifact
+from gpuwheel.binaries.facts import DISTRO_SITE_PACKAGES
 from gpuwheel.core.cache import cache_dir
 from gpuwheel.core.files import atomic_write, file_lock
 from gpuwheel.wheelhouse.directories import Artifact
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 LIBRARY_DIRECTORY = "_distro_libraries"
 """The directory of the wheel that holds the shared libraries, each under its SONAME."""
 
-_IN_SITE_PACKAGES = re.compile(r"usr/lib[^/]*/python3[^/]*/(?:site|dist)-packages/(?P<path>.+)")
+_IN_SITE_PACKAGES = re.compile(rf"{DISTRO_SITE_PACKAGES}/(?P<path>.+)")
 # pip needs metadata even for packages that hold only a C library.
 _PLACEHOLDER_METADATA = {
     "payload-0.dist-info/METADATA": b"Metadata-Version: 2.1\nName: payload\nVersion: 0\n",

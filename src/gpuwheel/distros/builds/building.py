@@ -106,7 +106,8 @@ def build_packages(job: PackagingJob, cells: tuple[Cell, ...], engine: str) -> P
             if needs_first_pass(recipe, cell):
                 recipe = builder.learn_install_tree(recipe, cell)
 
-        rewritten = update_recipe(recipe, job.on_conflict)
+        has_learnt = recipe is not job.recipe
+        rewritten = update_recipe(recipe, job.on_conflict) if has_learnt else job.written
         results = []
         if not has_errors(rewritten.findings):
             files = files_to_build(recipe, rewritten)

@@ -13,7 +13,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from gpuwheel.binaries.facts import ArtifactContents, Library
+from gpuwheel.binaries.facts import DISTRO_SITE_PACKAGES, ArtifactContents, Library
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.process import CommandError, Log
 from gpuwheel.core.text import first_few
@@ -23,10 +23,9 @@ from gpuwheel.wheelhouse.records import LoadStatus, RecordedLoad
 
 _PROGRAM = re.compile(r"usr/s?bin/[^/]+")
 _SHARED_LIBRARY = re.compile(r".*\.so(\.[0-9]+)*")
-_SITE_PACKAGES = r"usr/lib[^/]*/python3[^/]*/(?:site|dist)-packages"
-_IN_PYTHON_PACKAGE = re.compile(rf"{_SITE_PACKAGES}/(?P<name>\w+)/.+")
+_IN_PYTHON_PACKAGE = re.compile(rf"{DISTRO_SITE_PACKAGES}/(?P<name>\w+)/.+")
 _TOP_LEVEL_MODULE = re.compile(
-    rf"{_SITE_PACKAGES}/(?P<name>\w+)(?:/__init__)?(?:\.py|\.(?:cpython-[\w-]+|abi3)\.so)"
+    rf"{DISTRO_SITE_PACKAGES}/(?P<name>\w+)(?:/__init__)?(?:\.py|\.(?:cpython-[\w-]+|abi3)\.so)"
 )
 # The driver's libraries come with a GPU, and no build machine has them.
 _LACKS_DRIVER = re.compile(r"lib(cuda|nvidia-ml)\.so\S*: cannot open shared object file")
