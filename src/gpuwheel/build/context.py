@@ -7,6 +7,7 @@ from gpuwheel.build.budget import Budget
 from gpuwheel.build.compile_cache.stores import ObjectStore
 from gpuwheel.build.engines import BuildEngine
 from gpuwheel.build.inputs import BuildInputs, wheel_inputs
+from gpuwheel.build.shards.numbering import Shard
 from gpuwheel.core.progress import Progress
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
@@ -35,6 +36,8 @@ class BuildOptions:
     object_store: ObjectStore | None
     """The compile cache. Without it, sccache is not involved."""
     budget: Budget
+    shard: Shard | None = None
+    """If set, only this share of each cell is compiled, and no artifact is made."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """`gpuwheel build`: build the cells of a matrix into the wheelhouse."""
 
 import os
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +13,11 @@ from gpuwheel.build.engines import ENGINE_CHOICES
 from gpuwheel.build.externals import ExternalOptions, ExternalResult, build_externals
 from gpuwheel.build.results import CellResult
 from gpuwheel.build.run import BuildReport, build_matrix
+from gpuwheel.build.shards.numbering import Shard
 from gpuwheel.cli import options
 from gpuwheel.cli.output import Output, shown
 from gpuwheel.cli.progress import showing_progress
+from gpuwheel.core.errors import InputError
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import counted
 from gpuwheel.matrix.cell import Cell
@@ -54,6 +56,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "(default: $GPUWHEEL_COMPILE_CACHE, or else gpuwheel's own cache)",
     )
     parser.add_argument(
+        "--shard",
+        type=_shard,
+        metavar="I/N",
+        help="compile only the I-th of N shares of each cell into the compile cache, and make no "
+        "wheel; a plain `build` then finds the objects there",
+    )
+    parser.add_argument(
         "-j",
         "--jobs",
         type=options.count,
@@ -74,6 +83,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the longest that one cell's build may take; a shorter `timeout` in the matrix wins",
     )
     options.add_verbose(parser)
+
+
+def _shard(text: str) -> Shard:
+    try:
+        return Shard.parse(text)
+    except InputError as error:
+        raise ArgumentTypeError(error.advice) from None
 
 
 def add_engine(parser: ArgumentParser) -> None:
@@ -134,6 +150,7 @@ def _build_options(args: Namespace) -> BuildOptions:
         keep=args.keep,
         object_store=open_object_store(args.compile_cache),
         budget=Budget(cores=args.jobs or host.cores, memory=args.memory or host.memory),
+        shard=args.shard,
     )
 
 
