@@ -30,9 +30,10 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 ReturnToService=2
 GresTypes=gpu
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 Features=sm_90,sm_80 Gres=gpu:a100:1,gpu:h100:1
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Features=sm_90,sm_80 Gres=gpu:a100:1,gpu:h100:1
 PartitionName=main Nodes=localhost Default=YES
 PartitionName=gpus Nodes=localhost
+PartitionName=short Nodes=localhost MaxTime=20
 PartitionName=closed Nodes=localhost State=DOWN
 """
 
@@ -80,7 +81,7 @@ def slurm(folder):
     with contextlib.ExitStack() as daemons:
         enter = ["nsenter", "-n", "-u", f"--target={daemons.enter_context(running(holder)).pid}"]
         wait_for((folder / "up").exists, 30)
-        for client in ("srun", "scancel", "squeue", "sinfo"):
+        for client in ("srun", "scancel", "squeue", "sinfo", "scontrol"):
             (folder / client).write_text(
                 f'#!/bin/sh\nexec {" ".join(enter)} {shutil.which(client)} "$@"\n'
             )

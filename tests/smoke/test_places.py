@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import daemons
-from gpuwheel.smoke.places.slurm_environment import srun_environment
+from gpuwheel.runners.slurm.environment import srun_environment
 from gpuwheel.smoke.places.ssh import SshPlace
 from helpers import CPU, CU128, CU130, append_to, run, sleepers, wait_for
 
@@ -135,7 +135,15 @@ def test_ssh_url_names_the_host_and_its_python(url, destination, port, python):
 
 @pytest.mark.parametrize(
     "where",
-    ["ssh://-oProxyCommand=x", "ssh://", "ssh://a:b", "ssh://a/$(id)", "ssh://a:b@c", "slrum"],
+    [
+        "ssh://-oProxyCommand=x",
+        "ssh://",
+        "ssh://a:b",
+        "ssh://a/$(id)",
+        "ssh://a:b@c",
+        "slrum",
+        "slurm:",
+    ],
 )
 def test_bad_place_is_refused(gpuwheel, demo, where):
     assert gpuwheel("smoke", "--on", where).status == 2
@@ -204,6 +212,14 @@ def test_slurm_keeps_the_sites_defaults_and_uses_its_grant(
     assert (ran["device"]["arch"], ran["ops"]["int_mm"]["routes"]) == ("sm_90", ["gpus1"])
     # The node has an A100 too, but that job was granted the H100.
     assert "the job is for sm_80, not Stand-in 90" in result.message("smoke-not-run")
+
+
+@system
+def test_partition_on_the_command_line_wins(gpuwheel, demo, only_test, slurm):
+    only_test("gpuwheel_route(os.environ['SLURM_JOB_PARTITION'])")
+    append_to(demo / "gpuwheel.toml", '[hardware.cpu]\npartition = "closed"')
+    result = gpuwheel("smoke", "--on=slurm:gpus", "--only", CPU, "--json")
+    assert result.results[CPU]["ops"]["int_mm"]["routes"] == ["gpus"]
 
 
 def test_a_default_for_sbatch_serves_where_srun_has_none():

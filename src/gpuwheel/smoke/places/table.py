@@ -19,6 +19,7 @@ PLACES: dict[str, PlaceScheduler] = {
     **dict.fromkeys(ENGINE_NAMES, container.schedule),
     "wine": wine.schedule,
     "slurm": slurm.schedule,
+    "slurm:PARTITION": slurm.schedule,
     "ssh://host": ssh.schedule,
 }
 """Each place, as help texts spell it. A key with "://host" stands for every URL of that scheme."""
@@ -30,6 +31,8 @@ def schedule_at(
     """Return the tasks that test these wheels at a place. Raise InputError if it is unknown."""
     scheme, separator, _rest = where.partition("://")
     key = f"{scheme}://host" if separator else where
+    if where.startswith("slurm:") and not separator:
+        key = "slurm:PARTITION"
     if key not in PLACES:
         raise InputError(f"'{where}' is not a place to test", tip=did_you_mean(where, PLACES))
     schedule = PLACES[key](where, wheels, context)

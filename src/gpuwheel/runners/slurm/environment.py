@@ -1,4 +1,4 @@
-"""Choose the environment in which srun submits a smoke test's job.
+"""Choose the environment in which srun submits a job.
 
 Slurm uses one prefix for two things: a site's defaults, and the description of the job that a
 process runs in. The first must be kept. The second would make srun start a step of that job, or
@@ -34,7 +34,7 @@ _DEFAULTS = (
     "SLURM_TIMELIMIT",
     "SLURM_WCKEY",
 )
-# These would label or divert the streams through which the kit and its results travel.
+# These would label or divert the streams through which a job's work and its results travel.
 _STREAM_SETTINGS = (
     "SLURM_LABELIO",
     "SLURM_STDERRMODE",
@@ -47,6 +47,9 @@ _STREAM_SETTINGS = (
 )
 # A site may name these for sbatch alone, and srun reads them only under its own prefix.
 _SHARED_WITH_SBATCH = ("ACCOUNT", "PARTITION", "QOS", "RESERVATION", "WCKEY")
+
+GPU_REQUEST_VARIABLES = ("SLURM_GRES", "SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_TASK")
+"""With any of these, the site or the user has said how a job asks for its GPUs."""
 
 
 def srun_environment(environ: Mapping[str, str]) -> dict[str, str]:
