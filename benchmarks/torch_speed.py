@@ -13,9 +13,12 @@ import time
 import uuid
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from gpuwheel.build.budget import host_budget
 from gpuwheel.matrix.load import load_matrix
 from gpuwheel.toolchains.cells import for_building, read_toolchains
+from gpuwheel.toolchains.load_files import resolve_floors, unpacked_package
 
 WORKLOAD = Path(__file__).with_name("torch_workload")
 ONE_CELL = "linux-x86_64-cu130-torch2.11-cp312"
@@ -32,13 +35,16 @@ def run_gpuwheel(project: Path, *arguments: str) -> float:
 
 
 def install_toolchains(project: Path, engine: str) -> None:
-    """Lock and install the toolchains, so that no timed build waits for a download."""
+    """Install the toolchains and what a wheel's load needs, so that no timed build downloads."""
     run_gpuwheel(project, "lock")
     matrix = load_matrix(project / "gpuwheel.toml")
     toolchains = read_toolchains(matrix, matrix.cells).toolchains
     for cell in matrix.cells:
         toolchain = for_building(toolchains[cell.id], cell, in_container=engine != "local")
         toolchain.install(None, print)
+        torch = Requirement(f"torch=={toolchain.locked.torch_version}")
+        for package in resolve_floors([torch], toolchain).values():
+            unpacked_package(package, toolchain)
 
 
 def cold_build(project: Path, engine: str, *options: str) -> float:
