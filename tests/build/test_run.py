@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from gpuwheel.build.cibuildwheel import CibuildwheelInContainer
+from gpuwheel.build.container import ContainerBuildEngine
 from gpuwheel.core.errors import EngineError
 from gpuwheel.runners import container
 from helpers import CPU, TWO_CELLS, append_to
@@ -38,8 +38,8 @@ def docker(monkeypatch, fake_compiler):
         fake_compiler.build_wheel(workspace, repair_command)
 
     monkeypatch.setattr(container, "connect", lambda name: contextlib.nullcontext(runner))
-    monkeypatch.setattr(CibuildwheelInContainer, "build_wheel", build_wheel)
-    monkeypatch.setattr(CibuildwheelInContainer, "build_sdist", fake_compiler.build_sdist)
+    monkeypatch.setattr(ContainerBuildEngine, "build_wheel", build_wheel)
+    monkeypatch.setattr(ContainerBuildEngine, "build_sdist", fake_compiler.build_sdist)
     return runner
 
 

@@ -11,7 +11,7 @@ one cell. The other modules each serve one of their steps:
     downloads, pretended_gpus   what a build gets in place of a network and a GPU
     compile_cache               the cache of object files, through sccache
     workspace, variables        the directories and the environment that a build sees
-    engines                     who drives the build: `local`, or `cibuildwheel`
+    engines                     who drives the build: `local`, `container`, or `cibuildwheel`
     repair, finishing, rpaths   from the wheel that was built to the wheel that is released
     loading                     the real load of the wheel, with which a build ends
     install_tree                the same for a CMake project, which gives an archive

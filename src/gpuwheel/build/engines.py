@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from gpuwheel.build.cibuildwheel import CibuildwheelInContainer, CibuildwheelOnWindows
+from gpuwheel.build.cibuildwheel import CibuildwheelOnWindows
+from gpuwheel.build.container import ContainerBuildEngine
 from gpuwheel.build.local import LocalEngine
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.errors import EngineError, GpuwheelError
@@ -84,7 +85,7 @@ def _choose_engine(name: str, cleanup: contextlib.ExitStack) -> BuildEngine:
             return CibuildwheelOnWindows()
         raise GpuwheelError(f"{name} builds only on a Linux host", tip="Leave --engine out.")
     try:
-        return CibuildwheelInContainer(cleanup.enter_context(container.connect(name)))
+        return ContainerBuildEngine(cleanup.enter_context(container.connect(name)))
     except EngineError as error:
         if name == "auto":
             return LocalEngine()

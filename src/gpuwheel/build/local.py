@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuwheel.build.diagnosis import BuildStoppedError
+from gpuwheel.build.repair import REPAIR_VARIABLES
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.process import Command
 from gpuwheel.core.wheel_names import WheelName
@@ -49,21 +50,19 @@ class LocalEngine:
         """Do nothing, since the host can always run a command."""
 
     def build_wheel(self, workspace: Workspace, repair_command: list[str]) -> None:
-        """Run `before-build`, the front end and the repair tool, as cibuildwheel would."""
+        """Run `before-build`, the front end and the repair tool."""
         deadline = Deadline.after(workspace.timeout)
         run_before_build(workspace, deadline)
 
         unrepaired = workspace.directory / "built"
         _run(workspace, _front_end(workspace, "--wheel", unrepaired), deadline)
         (wheel,) = unrepaired.glob("*.whl")
-        name = WheelName.parse(wheel.name)
-        if (name.abi, name.platform) == ("none", "any"):
-            raise BuildStoppedError("the build made a pure Python wheel, so it compiled nothing")
+        refuse_pure_wheel(wheel)
 
         if repair_command:
             output = workspace.container_path(workspace.output)
             command: Command = [*repair_command, "-w", output, workspace.container_path(wheel)]
-            _run(workspace, command, deadline)
+            _run(workspace.adding(REPAIR_VARIABLES), command, deadline)
         else:
             unrepaired.rename(workspace.output)
 
@@ -91,6 +90,13 @@ class LocalEngine:
         return local_runner(fixed_paths=toolchain.fixed_paths)
 
 
+def refuse_pure_wheel(wheel: Path) -> None:
+    """Raise if the wheel is for any platform, since it then holds nothing of its cell."""
+    name = WheelName.parse(wheel.name)
+    if (name.abi, name.platform) == ("none", "any"):
+        raise BuildStoppedError("the build made a pure Python wheel, so it compiled nothing")
+
+
 def run_before_build(workspace: Workspace, deadline: Deadline) -> None:
     """Run the user's `before-build` commands in the project's copy."""
     for script in workspace.before_build:
@@ -103,7 +109,7 @@ def _front_end(workspace: Workspace, kind_option: str, output: Path) -> Command:
     command: list[str | Path] = []
     if workspace.fixed_paths:
         # The front end's own #! line would start the same Python, but by another path than
-        # cibuildwheel does, and that path shows in the bytes of a PyTorch extension.
+        # a container does, and that path shows in the bytes of a PyTorch extension.
         command.append(toolchain.python_for(_runner(workspace)))
     command += [toolchain.program(FRONT_END), *front_end_options(workspace), kind_option]
     command.append(f"--outdir={workspace.container_path(output)}")

@@ -17,6 +17,9 @@ from gpuwheel.toolchains import msvc
 from gpuwheel.toolchains.request import manylinux_of
 from gpuwheel.toolchains.toolchain import Toolchain
 
+REPAIR_VARIABLES = {"AUDITWHEEL_ZIP_COMPRESSION_LEVEL": "0"}
+"""What only the repair tool gets. Its wheel is unpacked at once, so it need not be compressed."""
+
 # It is part of Windows, though conda's Python has a copy too, which delvewheel would find.
 _UNIVERSAL_CRT = "ucrtbase.dll"
 # Python has loaded its own copies of these before it imports any wheel.

@@ -107,11 +107,12 @@ def stream(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
+    interrupt_first: bool = True,
 ) -> None:
     """Run a long command, and pass each line of its output to `log` as it comes.
 
     If `command` only wraps the one that the user cares about, give that one as `shown`, for the
-    log and for errors. Raises CommandError or TimedOutError.
+    log and for errors. `interrupt_first` is as for `running`. Raises CommandError or TimedOutError.
     """
     shown = shown or command
     deadline = _deadline_after(timeout)
@@ -119,7 +120,14 @@ def stream(
 
     status = None
     log_errors: list[OSError] = []
-    with running(command, cwd=cwd, env=env, stdout=subprocess.PIPE, watched=True) as child:
+    with running(
+        command,
+        cwd=cwd,
+        env=env,
+        stdout=subprocess.PIPE,
+        watched=True,
+        interrupt_first=interrupt_first,
+    ) as child:
         output = cast(IO[bytes], child.stdout)
         # The output is read in a thread, because a daemon that the command leaves behind can hold
         # the pipe open for ever.
@@ -163,11 +171,13 @@ def running(
     stdin: int = subprocess.DEVNULL,
     stdout: int = subprocess.DEVNULL,
     watched: bool = False,
+    interrupt_first: bool = True,
 ) -> Iterator[Child]:
     """Start a program, and end it and all of its descendants when the block ends.
 
     A `watched` program ends even if gpuwheel is killed. Any other must notice that by itself, from
-    its input being closed. Its stderr goes wherever its stdout goes.
+    its input being closed. Its stderr goes wherever its stdout goes. With `interrupt_first` it gets
+    a few seconds to end by itself before it is killed.
     """
     _log_start(command, cwd)
     with _watchdog(enabled=watched) as watch:
@@ -184,7 +194,7 @@ def running(
             watch(child.pid)
             yield child
         finally:
-            _end_with_descendants(child)
+            _end_with_descendants(child, interrupt_first=interrupt_first)
             logger.debug("%s ended with status %d", Path(command[0]).name, child.returncode)
 
 
@@ -271,7 +281,7 @@ def _watchdog(*, enabled: bool = True) -> Iterator[Callable[[int], object]]:
             watchdog.kill()
 
 
-def _end_with_descendants(child: Child) -> None:
+def _end_with_descendants(child: Child, *, interrupt_first: bool) -> None:
     if sys.platform == "win32":
         import psutil
 
@@ -283,7 +293,8 @@ def _end_with_descendants(child: Child) -> None:
     else:
         # An interrupt comes first, because ninja runs each compiler in a process group of its own,
         # and only ninja can end them.
-        for signal_number in (signal.SIGINT, signal.SIGKILL):
+        signals = [signal.SIGINT, signal.SIGKILL] if interrupt_first else [signal.SIGKILL]
+        for signal_number in signals:
             with contextlib.suppress(
                 ProcessLookupError, PermissionError, subprocess.TimeoutExpired
             ):

@@ -90,11 +90,11 @@ class ContainerRunner:
     def open(self, request: RunRequest) -> Iterator[CommandLine]:
         env = _client_environment(request)
         if request.copy_in or request.copy_out:
-            with self._container(request, "--interactive") as container:
+            with self._container(request, interactive=True) as container:
                 yield CommandLine([self.name, "start", "--attach", "--interactive", container], env)
             return
         # With `run`, a container that cannot be made is reported through the command's own output.
-        with self._labelled_options(request) as options:
+        with self.create_arguments(request) as options:
             run = [self.name, "run", "--rm", "-i", *options, _image_of(request)]
             yield CommandLine([*run, *request.command], env)
 
@@ -110,30 +110,17 @@ class ContainerRunner:
 
     @contextlib.contextmanager
     def create_arguments(self, request: RunRequest) -> Iterator[list[str]]:
-        """Give the options of `create` for a tool that makes its own containers, as cibuildwheel.
+        """Give the options of `create` or `run`, whose containers are removed when the block ends.
 
-        The options leave out the image and the command, and only name the secrets, so the tool's
-        environment must hold `request.secrets`. The tool may leave its container, from which the
-        request's copies are then fetched. It is removed when the block ends. If the block raises
-        `CommandError` and the engine is at fault, `EngineError` takes its place.
+        The options leave out the image and the command, and only name the secrets, so the engine's
+        environment must hold `request.secrets`. They also serve a tool that makes its own
+        containers, as cibuildwheel does.
         """
-        with self._labelled_options(request) as options:
-            job_label = options[0].removeprefix("--label=")
-            try:
-                yield options
-            except (CommandError, TimedOutError) as error:
-                for copy in request.salvage:
-                    with contextlib.suppress(CommandError):
-                        self._fetch(job_label, copy)
-                if isinstance(error, CommandError):
-                    self.check_can_start(request)
-                raise
-            for copy in request.copy_out:
-                self._fetch(job_label, copy)
-
-    def _fetch(self, job_label: str, copy: DirectoryCopy) -> None:
-        for container in self._containers_labelled(job_label):
-            self._copy(f"{container}:{copy.inner_path}/.", str(copy.host_path))
+        job_label = _new_job_label()
+        try:
+            yield self._options(request, job_label)
+        finally:
+            self._remove_job(job_label)
 
     def check_can_start(self, request: RunRequest | None = None) -> None:
         """Start a container that does nothing, and raise `EngineError` if that fails.
@@ -146,7 +133,7 @@ class ContainerRunner:
             with contextlib.ExitStack() as cleanup:
                 trial = request or cleanup.enter_context(trial_request(self.images))
                 trial = replace(trial, directory=None, secrets={}, devices=None, terminal=False)
-                options = cleanup.enter_context(self._labelled_options(trial))
+                options = cleanup.enter_context(self.create_arguments(trial))
                 self._ask("run", "--rm", *options, _image_of(trial), "/bin/true")
         except CommandError as error:
             reason = (error.output or str(error)).rpartition("\n")[2]
@@ -167,38 +154,65 @@ class ContainerRunner:
             self._remove(leftovers)
 
     @contextlib.contextmanager
-    def _container(self, request: RunRequest, *extra_options: str) -> Iterator[str]:
-        """Create the request's container, with its copies, for the block to start."""
-        with self.create_arguments(request) as options:
-            create = [self.name, "create", *options, *extra_options, _image_of(request)]
-            env = _client_environment(request)
-            container = process.capture([*create, *request.command], env=env).strip()
-            for copy in request.copy_in:
-                self._copy(f"{copy.host_path}/.", f"{container}:{copy.inner_path}")
-            yield container
+    def _container(self, request: RunRequest, *, interactive: bool = False) -> Iterator[str]:
+        """Create the request's container for the block to run, make its copies, and remove it.
+
+        If the engine is at fault for a `CommandError`, `EngineError` takes its place.
+        """
+        job_label = _new_job_label()
+        create = [self.name, "create", *self._options(request, job_label)]
+        if interactive:
+            create.append("--interactive")
+        create += [_image_of(request), *map(str, request.command)]
+
+        container = None
+        has_ended = False
+        try:
+            try:
+                container = process.capture(create, env=_client_environment(request)).strip()
+                for copy in request.copy_in:
+                    self._copy(f"{copy.host_path}/.", f"{container}:{copy.inner_path}")
+                yield container
+            except (CommandError, TimedOutError) as error:
+                if container:
+                    self._salvage(container, request)
+                if isinstance(error, CommandError):
+                    self.check_can_start(request)
+                raise
+            has_ended = not interactive
+            for copy in request.copy_out:
+                self._fetch(container, copy)
+        finally:
+            if container and has_ended:
+                with contextlib.suppress(CommandError):
+                    self._ask("rm", "--force", container)
+            else:
+                self._remove_job(job_label)
 
     def _start(self, container: str, request: RunRequest, log: Log) -> None:
-        process.stream([self.name, "start", "--attach", container], log, timeout=request.timeout)
+        start = [self.name, "start", "--attach", container]
+        # The engine would pass an interrupt on to the container's first process, which ignores it.
+        process.stream(start, log, timeout=request.timeout, interrupt_first=False)
+
+    def _salvage(self, container: str, request: RunRequest) -> None:
+        for copy in request.salvage:
+            with contextlib.suppress(CommandError):
+                self._fetch(container, copy)
+
+    def _fetch(self, container: str, copy: DirectoryCopy) -> None:
+        self._copy(f"{container}:{copy.inner_path}/.", str(copy.host_path))
 
     def _copy(self, source: str, target: str) -> None:
         process.capture([self.name, "cp", source, target])
 
-    @contextlib.contextmanager
-    def _labelled_options(self, request: RunRequest) -> Iterator[list[str]]:
-        """Give the request's options, with labels by which its containers end with the block.
-
-        The first option is the label of this job alone.
-        """
-        job_label = f"{_JOB_LABEL}={uuid.uuid4().hex}"
+    def _options(self, request: RunRequest, job_label: str) -> list[str]:
         labels = [job_label, f"{_RUN_LABEL}={self.run_name}", _cache_label()]
-        try:
-            yield [
-                *(f"--label={label}" for label in labels),
-                *container_options(request, self.engine),
-            ]
-        finally:
-            with contextlib.suppress(CommandError):
-                self._remove(self._containers_labelled(job_label))
+        return [*(f"--label={label}" for label in labels), *container_options(request, self.engine)]
+
+    def _remove_job(self, job_label: str) -> None:
+        """Remove a job's containers, whether they still run or were only just being created."""
+        with contextlib.suppress(CommandError):
+            self._remove(self._containers_labelled(job_label))
 
     def _containers_labelled(self, label: str) -> set[str]:
         return set(self._ask("ps", "--all", "--quiet", f"--filter=label={label}").split())
@@ -257,6 +271,10 @@ def _image_of(request: RunRequest) -> str:
     if not request.image:
         raise ValueError("a request for a container must name an image")
     return request.image
+
+
+def _new_job_label() -> str:
+    return f"{_JOB_LABEL}={uuid.uuid4().hex}"
 
 
 def _cache_label() -> str:

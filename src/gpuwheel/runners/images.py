@@ -47,6 +47,7 @@ class ImageStore:
         self._cleanup = contextlib.ExitStack()
         self._client: DockerClient | None = None
         self._one_build_at_a_time = threading.Lock()
+        self._tags_present: set[str] = set()
 
     def close(self) -> None:
         self._cleanup.close()
@@ -104,26 +105,28 @@ class ImageStore:
 
     def build(self, tag: str, make_context: Callable[[], IO[bytes]], log: Log) -> None:
         """Build an image from a tar archive that holds a Dockerfile, unless the tag exists."""
+        with self._one_build_at_a_time:
+            if tag in self._tags_present or self.find(tag):
+                logger.debug("%s already has the image %s", self._engine.name, tag)
+            else:
+                log(f"making the image {tag}")
+                self._build_through_api(tag, make_context())
+            self._tags_present.add(tag)
+
+    def _build_through_api(self, tag: str, context: IO[bytes]) -> None:
         # These take long to import, and most runs build no image.
-        from docker.errors import DockerException, ImageNotFound
+        from docker.errors import DockerException
         from requests import RequestException
 
         try:
-            with self._one_build_at_a_time:
-                images = self._api_client().images
-                try:
-                    images.get(tag)
-                    logger.debug("%s already has the image %s", self._engine.name, tag)
-                except ImageNotFound:
-                    log(f"making the image {tag}")
-                    images.build(
-                        fileobj=make_context(),
-                        custom_context=True,
-                        tag=tag,
-                        rm=True,
-                        forcerm=True,
-                        use_config_proxy=False,
-                    )
+            self._api_client().images.build(
+                fileobj=context,
+                custom_context=True,
+                tag=tag,
+                rm=True,
+                forcerm=True,
+                use_config_proxy=False,
+            )
         except (DockerException, RequestException) as error:
             raise EngineError(f"{self._engine.name} cannot make the image {tag}: {error}") from None
 

@@ -1,6 +1,5 @@
 """A locked toolchain: install it into the cache, and say how to run a command with it."""
 
-import contextlib
 import logging
 import os
 from collections.abc import Iterable, Mapping
@@ -9,12 +8,13 @@ from pathlib import Path
 from gpuwheel.core.cache import cache_dir, mark_used, scratch_directory
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import file_lock, remove_tree
-from gpuwheel.core.process import Command, CommandError, Log, capture
+from gpuwheel.core.process import Command, Log
 from gpuwheel.project.snapshot import Snapshot
 from gpuwheel.runners.base import PROJECT_PATH, Mount, Runner, RunRequest
 from gpuwheel.runners.container import ContainerRunner
 from gpuwheel.runners.sandbox import HOST_SYSTEM, local_runner
 from gpuwheel.toolchains import (
+    bytecode,
     conda,
     images_torch,
     network,
@@ -132,8 +132,8 @@ class Toolchain(ToolchainTree):
     def python_for(self, runner: Runner) -> Path:
         """Return the Python with which to start a build through this runner.
 
-        The sandbox reaches it by the path that cibuildwheel takes in a container. That path shows
-        in those of PyTorch's headers, and so in the built libraries.
+        The sandbox reaches it by the path that a wheel's build takes in a container. That path
+        shows in those of PyTorch's headers, and so in the built libraries.
         """
         if runner.fixed_paths and not runner.is_container:
             return Path(self.manylinux_python_home, "bin/python")
@@ -214,6 +214,7 @@ class Toolchain(ToolchainTree):
         else:
             with file_lock(self.root.with_suffix(".lock")):
                 self._install_unless_done(project, log)
+        bytecode.refresh_standard_library(self)
         mark_used(self.root)
 
     def _install_unless_done(self, project: Snapshot | None, log: Log) -> None:
@@ -269,7 +270,7 @@ def _populate(tree: ToolchainTree, provider: ToolchainProvider) -> None:
         windows_host.collect_cibuildwheel_tools(tree, indexes)
         return
 
-    _compile_python_modules(tree)
+    bytecode.compile_packages(tree)
     (tree.root / "conda/bin/sh").unlink(missing_ok=True)
     (tree.root / "conda/bin/sh").symlink_to("bash")
     # With this directory on the linker's path, libstdc++ is linked statically. Unlike
@@ -285,17 +286,6 @@ def _populate(tree: ToolchainTree, provider: ToolchainProvider) -> None:
         _relocate_environment(tree.root, tree.home)
     if request.uses_images_torch:
         images_torch.install_launcher(tree)
-
-
-def _compile_python_modules(tree: ToolchainTree) -> None:
-    """Write the .pyc files. A build cannot write to its toolchain, so each would compile anew."""
-    python = tree.on_disk(tree.base_python)
-    directories = {path.resolve() for path in tree.root.glob("*/lib/python3.*/site-packages")}
-    if tree.request.cross_arch:
-        # The files are the same for any processor, and the emulator would be slow to make them.
-        directories |= {path.parent for path in tree.root.glob("target/lib/python3.*/os.py")}
-    with contextlib.suppress(CommandError):  # Some packages hold files for another Python.
-        capture([python, "-I", "-m", "compileall", "-qq", "-j0", *directories])
 
 
 def _relocate_environment(root: Path, home: Path) -> None:
