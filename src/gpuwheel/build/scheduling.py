@@ -1,6 +1,8 @@
 """Run the cells' builds side by side, within one budget of cores and memory.
 
-A "job" here is what `make -j` counts: one compiler process, on one core.
+A "job" here is what `make -j` counts: one compiler process, on one core. Each task gets a share of
+the cores. Where `slots` holds all the compiles to the budget, a task may run more jobs than its
+share, and so uses the cores that others leave idle or have finished with.
 """
 
 import logging
@@ -17,6 +19,10 @@ from gpuwheel.core.text import counted
 logger = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
+
+# A job that waits for a slot is a small process, and what the shim does not see takes no slot.
+_MOST_JOBS_PER_CORE = 8
+_MOST_SPARE_TASKS = 4
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class BuildTask:
     weight: int = 1
     """Its share of the cores, relative to the other tasks that start with it."""
     memory_per_job: int = 0
+    may_borrow: bool = False
+    """Whether it may run more jobs than its share, or with no share, since slots limit them."""
     retry: Retry | None = None
     """What its previous attempt returned, if there was one."""
 
@@ -55,14 +63,16 @@ class Scheduler:
         self._budget = budget
         self._waiting = list(tasks)
         self._running: dict[BuildTask, int] = {}
+        """The share of each running task. That of a spare one is 0."""
         self._warm_groups: set[Hashable] = set()
 
     def start(self) -> dict[BuildTask, int]:
         """Return the tasks that are to start now, each with its number of jobs."""
         starting = self._choose()
-        self._running |= starting
-        self._waiting = [task for task in self._waiting if task not in starting]
-        return starting
+        self._mark_running(starting)
+        spare = dict.fromkeys(self._choose_spare_tasks(), 0)
+        self._mark_running(spare)
+        return {task: self._jobs_of(task) for task in starting | spare}
 
     def finish(self, task: BuildTask) -> None:
         """Free a task's jobs, and let the rest of its group start."""
@@ -73,6 +83,38 @@ class Scheduler:
         """Free a task's jobs, and put it first in the queue for another attempt."""
         del self._running[task]
         self._waiting.insert(0, replace(task, retry=retry))
+
+    def _mark_running(self, shares: dict[BuildTask, int]) -> None:
+        self._running |= shares
+        self._waiting = [task for task in self._waiting if task not in shares]
+
+    def _jobs_of(self, task: BuildTask) -> int:
+        """Return how many jobs a running task may have at once, waiting for a slot or not."""
+        share = self._running[task]
+        if task.retry or not task.may_borrow:
+            return share
+        cores = self._budget.cores
+        return max(share, min(cores, _MOST_JOBS_PER_CORE * cores // len(self._running)))
+
+    def _choose_spare_tasks(self) -> list[BuildTask]:
+        """Return a few tasks that start although every core is shared out.
+
+        A task whose group is warm compiles little, and leaves its core idle whenever it waits for
+        the container engine or the disk.
+        """
+        if any(task.retry for task in [*self._running, *self._waiting]):
+            return []
+        most = min(self._budget.cores // 2, _MOST_SPARE_TASKS)
+        room = most - list(self._running.values()).count(0)
+        # The last few start early too, since one that ran alone at the end could use only one core.
+        if len(self._waiting) <= room + most:
+            room += most
+        candidates = [
+            task
+            for task in self._ready_tasks()
+            if task.may_borrow and task.cache_group in self._warm_groups
+        ]
+        return candidates[: max(room, 0)]
 
     def _choose(self) -> dict[BuildTask, int]:
         # A retry has the machine to itself: it waits for all others, and they wait for it.
@@ -131,6 +173,7 @@ def run_tasks(
     A task that returns `Retry` is run again until it returns anything else. An interrupt, or an
     exception in one task, cancels the tasks that are running.
     """
+    tasks = list(tasks)
     scheduler = Scheduler(tasks, budget)
     stop = threading.Event()
     running: dict[Future[_Result | Retry], BuildTask] = {}
@@ -140,7 +183,7 @@ def run_tasks(
         with cancelling.cancelled_by(stop):
             return work(task, jobs)
 
-    with ThreadPoolExecutor(budget.cores) as pool:
+    with ThreadPoolExecutor(max(len(tasks), 1)) as pool:
         try:
             while True:
                 for task, jobs in scheduler.start().items():
