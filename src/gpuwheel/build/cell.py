@@ -11,6 +11,7 @@ from pathlib import Path
 from gpuwheel.build import guarding, steps
 from gpuwheel.build.aftermath import keep_trees, kept_directory
 from gpuwheel.build.cache_entries import CachedFile, CacheEntry
+from gpuwheel.build.compile_cache.counting import count_compiles
 from gpuwheel.build.compile_cache.sccache import with_sccache
 from gpuwheel.build.compile_cache.server import ObjectServer
 from gpuwheel.build.context import CellBuild
@@ -66,6 +67,7 @@ def build_cell(build: CellBuild, jobs: int) -> CellResult:
                         steps.watching_compilers(build, ready),
                     ):
                         _compile(build, ready)
+                    compiled, reused = count_compiles(workspace, object_server)
                     build.report_step("finishing")
                     finished = _finish(build, replace(workspace, toolchain_facts=toolchain_facts))
                 directory = build.directory
@@ -78,8 +80,8 @@ def build_cell(build: CellBuild, jobs: int) -> CellResult:
     return replace(
         _result_of(build, admission, "built"),
         rebuild_reason=rebuild_reason,
-        compiled=object_server.compiled if object_server else 0,
-        cache_hits=object_server.cache_hits if object_server else 0,
+        compiled=compiled,
+        cache_hits=reused,
     )
 
 

@@ -36,8 +36,8 @@ class Workspace:
     """The settings for the build back end, each as "name=value"."""
     mounts: tuple[Mount, ...] = ()
     """What a build with fixed paths must see besides its toolchain and its source."""
-    cache_settings: Mapping[str, str] = field(default_factory=dict)
-    """What the compiler shim needs to reach the compile cache. Without it, nothing is cached."""
+    shim_settings: Mapping[str, object] = field(default_factory=dict)
+    """Further settings for the compiler shim, as JSON values, such as the way to the cache."""
     container_start: str = ""
     """A shell command that a container runs before any other."""
     wants_trees: bool = False
@@ -79,6 +79,11 @@ class Workspace:
     def call_record(self) -> Path:
         """The file in which the shim records each call of a compiler."""
         return self.directory / "calls.jsonl"
+
+    @property
+    def compile_record(self) -> Path:
+        """The file in which the shim records what each compile cost, and whether it was reused."""
+        return self.directory / "compiles.jsonl"
 
     @property
     def build_tree(self) -> Path:
@@ -127,6 +132,10 @@ class Workspace:
         return replace(
             self, variables={**self.variables, **variables}, mounts=(*self.mounts, *mounts)
         )
+
+    def with_shim_settings(self, **settings: object) -> "Workspace":
+        """Return the same workspace with further settings for the compiler shim."""
+        return replace(self, shim_settings={**self.shim_settings, **settings})
 
     def make_private_directories(self) -> dict[str, str]:
         """Create a HOME and a TMPDIR, so that a build on the host leaves the user's alone."""

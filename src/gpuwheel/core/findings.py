@@ -59,6 +59,8 @@ Code = Literal[
     "bundle-conflict",
     "file-outdated",
     "out-of-memory",
+    "slurm-job-lost",
+    "not-sharded",
     "cache-unreachable",
     "lock-wrong-wheels",
     "lock-incomplete",

@@ -59,6 +59,8 @@ class ProjectTable(MatrixTable):
     memory_per_job: values.Bytes | None = None
     """The memory that one compiler process needs, as in "4 GiB". It limits the number of parallel
     jobs."""
+    shards: values.Count = 1
+    """How many jobs share the compiles of one cell, in a generated pipeline or on Slurm."""
     cross: values.Switch = False
     """Whether Windows cells may be cross-compiled on Linux. The project must use CMake, have plain
     C as its host code, and make a py3-none wheel."""

@@ -320,6 +320,12 @@ def parse_requirement(text: str) -> Requirement:
         raise InputError(f"'{text}' is not a Python requirement: {reason}") from None
 
 
+def _parse_count(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise InputError(f"{value!r} is not a positive whole number", tip="Write it like 4.")
+    return value
+
+
 def parse_duration(value: object) -> int:
     """Read a duration such as "45m", and return it in seconds."""
     units = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
@@ -482,6 +488,7 @@ _parse_variable_name = _pattern_parser(r"[A-Za-z_]\w*", "a variable's name")
 # Single values.
 Text = Annotated[str, ParsedBy(parse_text, _STRING)]
 Switch = Annotated[bool, ParsedBy(parse_switch, {"type": "boolean"})]
+Count = Annotated[int, ParsedBy(_parse_count, {"type": "integer", "minimum": 1})]
 Seconds = Annotated[int, ParsedBy(parse_duration, _STRING_OR_NUMBER)]
 Bytes = Annotated[int, ParsedBy(parse_size, _STRING_OR_NUMBER)]
 InnerPath = Annotated[str, ParsedBy(_parse_inner_path, _STRING)]

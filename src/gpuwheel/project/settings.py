@@ -13,6 +13,7 @@ SETTINGS_THAT_CHANGE_NO_BYTE = frozenset(
         "max_size",
         "memory_per_job",
         "path",
+        "shards",
         "smoke",
         "smoke_args",
         "smoke_checks",

@@ -1,11 +1,11 @@
-"""Run one compile through sccache, adding to its key what sccache itself would overlook.
+"""Preprocess a compile to find its key, and launch the compiler if the store has no such result.
 
-sccache knows a compile by its flags and its preprocessed text, from which it has removed line
-numbers, columns and file names. It does not know what the assembler or a plug-in reads. So this
-script preprocesses the source too, and hands sccache a digest of what was read. A compile that may
-read something which cannot be seen gets a random digest, and so is never reused.
+The key holds the preprocessed text, and the bytes of each file that contributes code to it, since
+line numbers and columns reach an object too. It leaves out the flags for macros and for include
+directories, whose effect the text shows. A compile that may read something which cannot be seen is
+never stored.
 
-The compiler shim calls `main`, on the toolchain's Python, so this uses only the standard library.
+This is part of the compiler shim, so it runs on the toolchain's Python.
 """
 
 from __future__ import annotations
@@ -16,13 +16,19 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-KEY_VARIABLE = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
-
-OUTPUT_FLAG = re.compile(r"-MD|-MMD|-MP|-MF.+|-o.+\.o(bj)?")
-OUTPUT_FLAGS_WITH_VALUE = {"-o", "-MF", "-MT", "-MQ", "--output-file", "--dependency-output"}
+from gpuwheel.build.compile_cache.inside import nvcc
+from gpuwheel.build.compile_cache.inside.client import StoreClient
+from gpuwheel.build.compile_cache.inside.direct import Manifest, search_digest
+from gpuwheel.build.compile_cache.inside.invocation import Invocation, all_words, digest_of_file
+from gpuwheel.build.compile_cache.inside.observing import ObservedFiles, UnseenInputError
+from gpuwheel.build.compile_cache.inside.results import restore_result, save_result
+from gpuwheel.build.shim.inside.commands import without_dependency_flags, without_outputs
+from gpuwheel.build.shim.inside.dependencies import write_dependencies
+from gpuwheel.build.shim.inside.running import FinishedCompile, run_compiler
 
 # With these, a compile runs other code, reads files that nothing lists, or depends on this CPU.
 OPAQUE_FLAG = re.compile(
@@ -31,17 +37,26 @@ OPAQUE_FLAG = re.compile(
     r"|-[fg]record-command-line|-frecord-gcc-switches|.*=native\b"
 )
 OPAQUE_VARIABLES = ("COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_PRELOAD")
-# Compiler drivers take flags from these.
-DRIVER_VARIABLE = re.compile(r"CCC_|CLANG_|HIPCC_|HIP_(CLANG|DEVICE|PATH)|(ROCM|DEVICE_LIB)_PATH")
-# These flags put macro definitions, or whole files, into the object.
-MACRO_DEBUG_FLAG = re.compile(r"-g(gdb)?3|-fdebug-macro|-gembed-source")
+# With these, a compile writes further files, which the store would not bring back.
+FURTHER_OUTPUT_FLAG = re.compile(
+    r"--?(save-temps|keep|keep-dir|odir|output-directory|time|aux-info|dependency-file)(=|$)"
+    r"|-M[DJ]|-MMD|-f(dump-|stack-usage|callgraph-info|deps-|save-optimization-record)"
+    r"|--?f(device-)?time-trace|-fopt-info.*=|--?serialize-diagnostic|-a[cdghlmns]+="
+    r"|-fdiagnostics-(format=\w+-file|add-output|set-output)|-gsplit-dwarf="
+)
+FURTHER_OUTPUT_VARIABLES = ("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES")
+# These put macro definitions, or whole files, into the result. The last makes a precompiled header.
+MACRO_KEEPING_FLAG = re.compile(r"-g(gdb)?3|-fdebug-macro|-gembed-source|(-x)?c(\+\+)?-header$")
 # These flags of nvcc make the device compiler look at the source files themselves.
 DEVICE_DEBUG_FLAG = re.compile(r"-G$|--device-debug|.*line-?info$|--?(src|source)-in-ptx")
-HOST_DEBUG_FLAG = re.compile(r"""(?<![\w-])(-g(gdb|dwarf)?-?[1-5]?|--debug)(?![^\s,"'])""")
-OTHER_HOST_COMPILER = re.compile(r"(clang|nvc\+\+)[\w+.-]*(\s|$)")
-# The variables that hold more of nvcc's flags.
-NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
-HIPCC_CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".C")
+# These put the working directory into the result.
+DIRECTORY_KEEPING_FLAG = re.compile(
+    r"-g(?!encode|enerate|0$|no-)|-G$|--(device-)?debug$|-flto|--?d(link-time-opt|lto)|.*=\[?lto_"
+)
+SEARCH_PATH = re.compile(
+    rb'^#include "\.\.\." search starts here:$(.*?)^End of search list', re.MULTILINE | re.DOTALL
+)
+MISSING_DIRECTORY = re.compile(rb'^ignoring nonexistent directory "(.*)"$', re.MULTILINE)
 
 LINE_MARKER = re.compile(rb'^# \d+ "(.*)"( [12])?[ 34]*$', re.MULTILINE)
 ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]+|[0-7]{1,3}|.)")
@@ -53,94 +68,196 @@ ASSEMBLER_DIRECTIVE = re.compile(
 )
 # C++26 lets a constant expression compute the text.
 COMPUTED_ASSEMBLY = re.compile(rb"asm(?:__)?(?:\s+_*(?:volatile|inline|goto)_*)*\s*\(\s*\(")
-DATE_MACRO = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
-# CMake gives each of its trial compiles a random name.
-TRIAL_NAME = re.compile(rb"TryCompile-\w+|cmTC_\w+")
 
 
-class UnseenInputError(Exception):
-    """The compile may depend on something that this script cannot see."""
+@dataclass(frozen=True)
+class PreprocessedPass:
+    """One run of the preprocessor."""
+
+    text: bytes
+    search_path: list[str]
+    """Where it looked for headers, and where it would have if the directory existed."""
 
 
-class CompileInputs:
-    """A running digest of what one compile reads."""
+@dataclass(frozen=True)
+class KeyedCompile:
+    """What preprocessing has shown of a compile."""
 
-    def __init__(self) -> None:
-        self.digest = hashlib.sha256()
-        self.uses_date = False
-
-    def add(self, data: bytes) -> None:
-        data = TRIAL_NAME.sub(b"", data)
-        self.digest.update(b"%d:%b" % (len(data), data))
-
-    def read(self, path: Path, *, add: bool = True) -> bytes:
-        """Return a file's bytes, noting whether it asks for the date."""
-        data = path.read_bytes()
-        if DATE_MACRO.search(data):
-            self.uses_date = True
-        if add:
-            self.digest.update(hashlib.sha256(data).digest())
-        return data
+    result_key: str
+    steps_key: str
+    """What sccache must add to the keys of nvcc's steps. It does not depend on the targets."""
+    files: ObservedFiles
+    dependencies: list[str]
+    directory: str | None
+    """The working directory, if it shows in the result."""
 
 
-def without_outputs(arguments: list[str]) -> list[str]:
-    """Drop the arguments that say where the object and its list of dependencies go."""
-    kept = []
-    remaining = iter(arguments)
-    for argument in remaining:
-        if argument.startswith("-X") and "=" not in argument and "," not in argument:
-            kept += [argument, next(remaining, "")]  # The next word is for another program.
-        elif argument in OUTPUT_FLAGS_WITH_VALUE:
-            next(remaining, None)
-        elif not OUTPUT_FLAG.fullmatch(argument):
-            kept.append(argument)
-    return kept
+def compile_and_store(
+    settings: dict[str, Any],
+    name: str,
+    invocation: Invocation,
+    store: StoreClient,
+    manifest: Manifest,
+) -> tuple[FinishedCompile, bool]:
+    """Leave a compile's output files, and say how it finished and whether it was reused."""
+    as_given = [invocation.compiler, *invocation.arguments]
+    try:
+        keyed = find_keys(invocation)
+    except UnseenInputError as error:
+        # CMake takes some words on a trial compile's standard error for a failure.
+        if not invocation.is_trial:
+            sys.stderr.write(f"gpuwheel: this object is never reused, since {error}\n")
+        return run_compiler(settings, name, as_given, None, probe=invocation.is_trial), False
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        # If the fault is in the source or the flags, the compiler is about to explain it.
+        return run_compiler(settings, name, as_given, None, probe=invocation.is_trial), False
+
+    may_store = invocation.is_trial or not writes_further_files(invocation)
+    finished = restore_result(store, keyed.result_key, invocation.outputs) if may_store else None
+    is_reused = finished is not None
+    if finished is None:
+        command, env = command_for(invocation, keyed)
+        finished = run_compiler(settings, name, command, env, probe=invocation.is_trial)
+        may_store = may_store and finished.status == 0 and not keyed.files.have_changed()
+        if may_store:
+            save_result(store, keyed.result_key, finished, invocation.outputs)
+
+    if finished.status == 0:
+        write_dependencies(invocation.command, keyed.dependencies)
+    if may_store and keyed.files.is_complete:
+        manifest.add(state_for_manifest(invocation, keyed))
+    return finished, is_reused
 
 
-def all_words(arguments: list[str]) -> Iterator[str]:
-    """Yield each argument, with the words of response files and of flags such as -Wa,A,B."""
-    previous = ""
-    for argument in arguments:
-        for word in re.split(r"[,\s]|^-X\w+=|^--[\w-]+-options=", argument):
-            if word.startswith("@") or previous in ("--options-file", "-optf"):
-                yield from all_words(shlex.split(Path(word.lstrip("@")).read_text("utf-8")))
-            elif word.startswith(("--options-file=", "-optf=")):
-                yield from all_words(["@" + word.partition("=")[2]])
-            elif word:
-                yield word
-            previous = word
-        if " " in argument:
-            yield argument  # It may be one path.
+def command_for(
+    invocation: Invocation, keyed: KeyedCompile
+) -> tuple[list[str], dict[str, str] | None]:
+    """Return the command that really compiles, and its environment if that is not the shim's."""
+    # The list of dependencies is known already, and nvcc would preprocess once more to make it.
+    arguments = without_dependency_flags(invocation.arguments)
+    if keyed.files.uses_date:
+        arguments += ["-include", invocation.settings["date_header"]]
+    if nvcc.goes_through_sccache(invocation):
+        return nvcc.sccache_command(invocation, arguments, keyed.steps_key)
+    return [invocation.compiler, *arguments], None
+
+
+def writes_further_files(invocation: Invocation) -> bool:
+    has_variable = any(os.environ.get(name) for name in FURTHER_OUTPUT_VARIABLES)
+    return has_variable or any(FURTHER_OUTPUT_FLAG.match(word) for word in invocation.words)
+
+
+def state_for_manifest(invocation: Invocation, keyed: KeyedCompile) -> dict[str, Any]:
+    files = keyed.files
+    return {
+        "result": keyed.result_key,
+        "files": {invocation.portable(path): digest for path, digest in files.digests.items()},
+        "dependencies": [invocation.portable(path) for path in keyed.dependencies],
+        "names": files.names,
+        "directories": files.directories,
+        "search": search_digest(invocation, files.search, files.directories),
+        "directory": keyed.directory,
+    }
+
+
+def find_keys(invocation: Invocation) -> KeyedCompile:
+    """Preprocess a compile and read its files, or raise `UnseenInputError`."""
+    words = invocation.words
+    passes = preprocess(invocation)
+    refuse_unseen_inputs(invocation, passes)
+    headers_by_pass = [included_files(each.text) for each in passes]
+    headers = list(dict.fromkeys(str(path) for each in headers_by_pass for path in each))
+    search_path = list(dict.fromkeys(name for each in passes for name in each.search_path))
+    files = ObservedFiles(invocation, headers, search_path)
+
+    file_digests = [files.digests[path] for path in invocation.named_files()]
+    file_digests += sorted({files.digests[path] for path in files.unmarked})
+    if files.uses_date:
+        date_header = invocation.settings["date_header"]
+        files.digests[date_header] = digest_of_file(date_header)
+        file_digests.append(files.digests[date_header])
+    # A header of macros alone shows in the text wherever it matters. Its bytes stay out, so that
+    # cells whose config.h differs still share the objects that it makes no difference to.
+    macros_matter = any(MACRO_KEEPING_FLAG.match(word) for word in words)
+    pass_digests = []
+    for each, has_code in zip(passes, headers_by_pass):
+        counted = [str(path) for path in has_code if has_code[path] or macros_matter]
+        text = each.text
+        if invocation.is_trial:
+            text = text.replace(os.fsencode(invocation.directory), b"")
+        digests = [files.digests[path] for path in counted]
+        pass_digests.append([hashlib.sha256(text).hexdigest(), digests])
+
+    dependencies = [invocation.source, *headers]
+    has_relative_paths = not all(Path(path).is_absolute() for path in dependencies)
+    directory = None
+    if has_relative_paths or any(DIRECTORY_KEEPING_FLAG.match(word) for word in words):
+        directory = None if invocation.is_trial else invocation.directory
+    common = [invocation.identity(), directory, file_digests]
+    flags = invocation.other_flags + (invocation.macro_flags if macros_matter else [])
+    # sccache keys the device compiler on the exact text of its own pass. Leaving those passes out
+    # here lets a target be added without compiling the others again.
+    reads_sources = any(DEVICE_DEBUG_FLAG.match(word) for word in words)
+    return KeyedCompile(
+        result_key=invocation.key("result", common, flags, pass_digests),
+        steps_key=invocation.key(common, pass_digests if reads_sources else pass_digests[0]),
+        files=files,
+        dependencies=dependencies,
+        directory=directory,
+    )
+
+
+def refuse_unseen_inputs(invocation: Invocation, passes: list[PreprocessedPass]) -> None:
+    if not passes:
+        raise UnseenInputError("nothing is preprocessed")
+    if assembler_may_read_files(passes[0].text):
+        raise UnseenInputError("the assembler may read other files")
+    if any(OPAQUE_FLAG.match(word) for word in invocation.words):
+        raise UnseenInputError("a flag makes the compiler read what nothing lists")
+    if any(os.environ.get(name) for name in OPAQUE_VARIABLES):
+        raise UnseenInputError("a variable makes the compiler run other programs")
+    if "-emit-pch" in invocation.words and "-fno-pch-timestamp" not in invocation.words:
+        raise UnseenInputError("clang's precompiled headers hold the times of their files")
+
+
+def preprocess(invocation: Invocation) -> list[PreprocessedPass]:
+    """Return the passes of the preprocessor. nvcc has one for the host, and one for each target."""
+    arguments = without_outputs(invocation.command.arguments)
+    # The compiler must name its search path in English.
+    env = {**os.environ, "LC_ALL": "C"}
+    if not invocation.is_nvcc:
+        quiet = ["-Qunused-arguments"] if re.search("clang|hipcc", invocation.compiler) else []
+        return [run_preprocessor([invocation.compiler, *arguments, *quiet, "-E"], env)]
+
+    host_commands = []
+    device_commands = []
+    plan = run([invocation.compiler, *arguments, "--dryrun"], env).stderr
+    for line in os.fsdecode(plan).splitlines():
+        if line.startswith("#$ PATH="):
+            env["PATH"] = line.partition("=")[2].strip()
+        elif line.startswith("#$ ") and " -E " in line:
+            program, *step_arguments = shlex.split(line)[1:]
+            step = [program, *without_outputs(step_arguments)]
+            if any(word.startswith("-D__CUDA_ARCH__=") for word in all_words(step)):
+                device_commands.append(step)
+            else:
+                host_commands.append(step)
+    return [run_preprocessor(step, env) for step in host_commands + device_commands]
+
+
+def run_preprocessor(command: list[str], env: dict[str, str]) -> PreprocessedPass:
+    done = run([*command, "-v"], env)
+    lines = b"".join(SEARCH_PATH.findall(done.stderr)).splitlines()
+    directories = [line[1:] for line in lines if line.startswith(b" ")]
+    if directories:
+        directories += MISSING_DIRECTORY.findall(done.stderr)
+    return PreprocessedPass(done.stdout, [str(Path(os.fsdecode(name))) for name in directories])
 
 
 def run(command: list[str], env: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
     return subprocess.run(  # noqa: TID251
         command, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True
     )
-
-
-def preprocess_with_nvcc(command: list[str], *, device_passes: bool) -> list[bytes]:
-    """Return the text of nvcc's pass for the host and then, on request, those for the targets.
-
-    sccache keys the device compiler on the exact text of its own pass. So the host's is enough, and
-    leaving out the others lets a target be added without compiling the rest again.
-    """
-    env = dict(os.environ)
-    host_commands = []
-    device_commands = []
-    for line in os.fsdecode(run([*command, "--dryrun"], env).stderr).splitlines():
-        if line.startswith("#$ PATH="):
-            env["PATH"] = line.partition("=")[2].strip()
-        elif line.startswith("#$ ") and " -E " in line:
-            step = without_outputs(shlex.split(line)[1:])
-            if "-D__CUDA_ARCH__=" in line:
-                device_commands.append(step)
-            else:
-                host_commands.append(step)
-    steps = host_commands
-    if device_passes or not host_commands:
-        steps = host_commands + device_commands
-    return [run(step, env).stdout for step in steps]
 
 
 def included_files(text: bytes) -> dict[Path, bool]:
@@ -184,152 +301,3 @@ def assembler_may_read_files(text: bytes) -> bool:
     if ASSEMBLER_DIRECTIVE.search(code) or ASSEMBLER_DIRECTIVE.search(joined):
         return True
     return COMPUTED_ASSEMBLY.search(code) is not None
-
-
-def observe(inputs: CompileInputs, compiler: str, arguments: list[str]) -> None:
-    """Add all that a compile reads to `inputs`, or raise `UnseenInputError`."""
-    is_nvcc = Path(compiler).name.endswith("nvcc")
-    input_arguments = without_outputs(arguments)
-    words = list(all_words(input_arguments))
-    if is_nvcc:
-        for name in NVCC_VARIABLES:
-            words += all_words(shlex.split(os.environ.get(name, "")))
-    add_command(inputs, words)
-    # clang derives a symbol's name from the whole command line when it compiles for a GPU.
-    if not is_nvcc and any(word.startswith(("--offload-", "--cuda-gpu-")) for word in words):
-        inputs.add(os.fsencode(shlex.join(arguments)))
-
-    if is_nvcc:
-        device_passes = any(DEVICE_DEBUG_FLAG.match(word) for word in words)
-        texts = preprocess_with_nvcc([compiler, *input_arguments], device_passes=device_passes)
-    else:
-        texts = [run([compiler, *input_arguments, "-E", "-w"], dict(os.environ)).stdout]
-    if not texts:
-        raise UnseenInputError("nothing is preprocessed")
-    inputs.add(texts[0])
-
-    # A header of macros alone shows in the text wherever it matters. Its bytes stay out, so that
-    # cells whose config.h differs still share the objects that it makes no difference to.
-    macros_matter = any(MACRO_DEBUG_FLAG.match(word) for word in words)
-    for header, has_code in included_files(b"".join(texts)).items():
-        inputs.read(header, add=has_code or macros_matter)
-        add_precompiled_header(inputs, header)
-
-    if assembler_may_read_files(texts[0]):
-        raise UnseenInputError("the assembler may read other files")
-    if any(OPAQUE_FLAG.match(word) for word in words):
-        raise UnseenInputError("a flag makes the compiler read what nothing lists")
-    if any(os.environ.get(name) for name in OPAQUE_VARIABLES):
-        raise UnseenInputError("a variable makes the compiler run other programs")
-
-
-def add_command(inputs: CompileInputs, words: list[str]) -> None:
-    """Add the directory, the driver's variables, and each file that the command line names."""
-    inputs.add(os.fsencode(Path.cwd()))
-    for name, value in sorted(os.environ.items()):
-        if name == KEY_VARIABLE or DRIVER_VARIABLE.match(name):
-            inputs.add(os.fsencode(f"{name}={value}"))
-    for word in words:
-        if DATE_MACRO.search(os.fsencode(word)):
-            inputs.uses_date = True
-        # Unlike Path.is_file, this accepts a word that is too long to be a path.
-        name = word.rpartition("=")[2] if word.startswith("-") else word
-        if os.path.isfile(name):  # noqa: PTH113
-            inputs.read(Path(name))
-
-
-def add_precompiled_header(inputs: CompileInputs, header: Path) -> None:
-    """Add what the compiler would read in a header's place, although the preprocessor does not."""
-    for suffix in (".gch", ".pch"):
-        precompiled = Path(f"{header}{suffix}")
-        if precompiled.is_dir():
-            raise UnseenInputError("the compiler chooses among precompiled headers")
-        if precompiled.exists():
-            inputs.read(precompiled)
-
-
-def nvcc_has_gcc_write_debug_information(compiler: str, arguments: list[str]) -> bool:
-    """Say whether this is nvcc with gcc as its host compiler, and with -g for the host's code."""
-    if not compiler.endswith("nvcc"):
-        return False
-    flags = " ".join([*arguments, *(os.environ.get(name, "") for name in NVCC_VARIABLES)])
-    if OTHER_HOST_COMPILER.search(f"{flags} {os.environ.get('NVCC_CCBIN', '')}"):
-        return False
-    return HOST_DEBUG_FLAG.search(flags) is not None
-
-
-def without_dependency_flags(arguments: list[str]) -> list[str]:
-    """Drop the flags that ask nvcc for a list of headers, which a tree built once never reads.
-
-    Workaround for sccache 0.16: for that list, it has nvcc preprocess the file for each target.
-    """
-    kept = []
-    remaining = iter(arguments)
-    for argument in remaining:
-        if argument in ("-MT", "-MF"):
-            next(remaining, None)
-        elif argument != "-MD":
-            kept.append(argument)
-    return kept
-
-
-def with_toolkit_headers(compiler: str, arguments: list[str]) -> list[str]:
-    """Pass the toolkit's headers with -isystem, at the place in the search that they have anyway.
-
-    CMake does so only for a target that links one of the toolkit's libraries. That changes the
-    preprocessed source, so cells that differ in what they link would share no objects.
-    """
-    home = os.environ.get("CUDA_HOME") or Path(compiler).parents[1]
-    headers = Path(home, "include").resolve()
-    if not (headers / "cuda_runtime.h").is_file() or headers == Path("/usr/include"):
-        return arguments
-    for argument in arguments:
-        if os.path.realpath(argument.removeprefix("-I").removeprefix("-isystem=")) == str(headers):
-            return arguments
-    return ["-isystem", str(headers), *arguments]
-
-
-def with_language_named(arguments: list[str]) -> list[str]:
-    """Say outright that a source is HIP where hipcc would take it for that by its suffix.
-
-    Workaround for sccache 0.16: it passes the language that clang would take, which is C++ or CUDA.
-    """
-    if any(argument.startswith("-x") for argument in arguments):
-        return arguments
-    suffixes: tuple[str, ...] = (".cu",)
-    if os.environ.get("HIP_COMPILE_CXX_AS_HIP") != "0":
-        suffixes += HIPCC_CXX_SUFFIXES
-    if any(argument.endswith(suffixes) for argument in without_outputs(arguments)):
-        return ["-x", "hip", *arguments]
-    return arguments
-
-
-def main(settings: dict[str, str], compiler: str, arguments: list[str]) -> None:
-    """Become sccache. `settings` has the paths of "sccache", "date_header" and the like."""
-    directory = Path.cwd()
-    if compiler.endswith("/nvcc") and directory.is_relative_to(settings["build_tree"]):
-        arguments = without_dependency_flags(arguments)
-        if "CMakeFiles" not in directory.parts:
-            arguments = with_toolkit_headers(compiler, arguments)
-    if Path(compiler).stem == "hipcc":
-        arguments = with_language_named(arguments)
-
-    command = [settings["sccache"], compiler, *arguments]
-    inputs = CompileInputs()
-    try:
-        observe(inputs, compiler, arguments)
-    except UnseenInputError as error:
-        # CMake takes some words on a trial compile's standard error for a failure.
-        if not TRIAL_NAME.search(os.fsencode(directory)):
-            sys.stderr.write(f"gpuwheel: this object is never reused, since {error}\n")
-        inputs.add(os.urandom(32))
-    except (OSError, ValueError, RecursionError, subprocess.CalledProcessError):
-        # If the fault is in the source or the flags, the compiler is about to explain it.
-        inputs.add(os.urandom(32))
-    if inputs.uses_date:
-        inputs.read(Path(settings["date_header"]))
-        command += ["-include", settings["date_header"]]
-    if nvcc_has_gcc_write_debug_information(compiler, arguments):
-        command.append(f"-Xcompiler=-specs={settings['gcc_specs']}")
-    sys.stderr.flush()
-    os.execve(command[0], command, {**os.environ, KEY_VARIABLE: inputs.digest.hexdigest()})

@@ -1,8 +1,7 @@
-"""Give one build its sccache, to which the compiler shim then hands each compile."""
+"""Set the compile cache up for one build, and with it sccache."""
 
 import contextlib
 import functools
-import logging
 import os
 import re
 import socket
@@ -14,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 from gpuwheel.build.compile_cache.server import ObjectServer
+from gpuwheel.build.compile_cache.stores import ObjectStore
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.files import digest_of
 from gpuwheel.core.process import CommandError, capture, running
@@ -22,10 +22,7 @@ from gpuwheel.core.templating import template
 from gpuwheel.runners.base import Mount
 from gpuwheel.toolchains.toolchain import Toolchain
 
-logger = logging.getLogger(__name__)
-
 _SCCACHE_PATH = "/opt/gpuwheel/sccache"
-_SERVER_SOCKET = "sccache"
 _STORE_SOCKET = "store"
 # The locked files that take part in compiling. Headers need not be among them, because they show
 # in the preprocessed source.
@@ -45,8 +42,8 @@ def sccache_program() -> Path:
 def compilers_digest(toolchain: Toolchain) -> str:
     """Return a digest of a toolchain's compilers, and of nothing else in it.
 
-    sccache knows a compiler by its driver program alone, which stays the same when cc1plus changes,
-    so this digest is added to its keys. Toolchains that differ only in their Python share it.
+    A compiler's driver program stays the same when cc1plus changes, so this digest is in every
+    key. Toolchains that differ only in their Python share it.
     """
     locked = toolchain.locked
     files = locked.conda | locked.pypi
@@ -58,79 +55,53 @@ def compilers_digest(toolchain: Toolchain) -> str:
 def with_sccache(
     workspace: Workspace, server: ObjectServer | None, inputs_key: str
 ) -> Iterator[Workspace]:
-    """Yield the workspace with what the shim needs to use sccache, if there is a server.
+    """Yield the workspace with what the shim needs to use the compile cache, if there is a store.
 
-    `inputs_key` is the cache key of the whole wheel. Variables of the matrix win over sccache's.
+    `inputs_key` is the cache key of the whole wheel.
     """
-    if server is None:
+    if server is None or server.store is None:
         yield workspace
-        return
-
-    if sys.platform == "win32":
-        # No launcher sees what a compile reads there, so only builds of the same inputs share.
-        with _on_windows_host(workspace, server, _settings(inputs_key)) as cached_workspace:
+    elif sys.platform == "win32":
+        with _on_windows_host(workspace, server, server.store, inputs_key) as cached_workspace:
             yield cached_workspace
     else:
-        settings = _settings(compilers_digest(workspace.toolchain))
-        with _on_linux_host(workspace, server, settings) as cached_workspace:
+        with _on_linux_host(workspace, server) as cached_workspace:
             yield cached_workspace
-
-
-def _settings(key_salt: str) -> dict[str, str]:
-    """Return the variables that sccache gets on any host. The salt goes into each of its keys."""
-    return {
-        "SCCACHE_C_CUSTOM_CACHE_BUSTER": key_salt,
-        "SCCACHE_IDLE_TIMEOUT": "0",
-        # Workaround for sccache 0.16: it cannot cache a compile with PyTorch's dependency flags.
-        "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1",
-    }
 
 
 @contextlib.contextmanager
-def _on_linux_host(
-    workspace: Workspace, server: ObjectServer, settings: Mapping[str, str]
-) -> Iterator[Workspace]:
-    """Run compilers through `launcher_main`, and keep their objects in the object server."""
+def _on_linux_host(workspace: Workspace, server: ObjectServer) -> Iterator[Workspace]:
+    """Let the shim, and the sccache that it runs, keep their entries in the object server."""
     directory = workspace.sccache_directory
     directory.mkdir()
-    workspace = replace(workspace, cache_settings=_write_launcher_files(workspace))
-    variables = dict(settings)
+    settings = _write_launcher_files(workspace)
 
     with _short_path_to(directory) as short_path, server.listening(f"{short_path}/{_STORE_SOCKET}"):
+        mounts = []
         if workspace.fixed_paths:
             # A container's root may be another user. On the host, a parent shuts others out.
             for path in (directory, *directory.iterdir()):
                 path.chmod(0o777)
-            variables |= _socket_variables(
-                store_directory=workspace.container_path(directory),
-                server_directory=workspace.container_path(workspace.directory),
-            )
-            # The first compiler starts sccache's server, which ends with the container or sandbox.
-            mounts = [
-                Mount(sccache_program(), _SCCACHE_PATH),
-                Mount(directory, workspace.inner(directory)),
-            ]
-            yield workspace.adding({**variables, **workspace.variables}, mounts)
+            settings["store"] = workspace.inner(directory / _STORE_SOCKET)
+            mounts.append(Mount(sccache_program(), _SCCACHE_PATH))
+            mounts.append(Mount(directory, workspace.inner(directory)))
         else:
-            variables |= _socket_variables(store_directory=short_path, server_directory=short_path)
-            socket_path = directory / _SERVER_SOCKET
-            with _sccache_server(workspace, variables, is_ready=socket_path.exists):
-                yield replace(workspace, variables={**variables, **workspace.variables})
+            settings["store"] = f"{short_path}/{_STORE_SOCKET}"
+        yield workspace.adding({}, mounts).with_shim_settings(cache=settings)
 
 
 @contextlib.contextmanager
 def _on_windows_host(
-    workspace: Workspace, server: ObjectServer, settings: Mapping[str, str]
+    workspace: Workspace, server: ObjectServer, store: ObjectStore, inputs_key: str
 ) -> Iterator[Workspace]:
     """Let sccache keep objects in a directory of its own, since Windows has no Unix sockets."""
-    if not server.store:
-        logger.debug("skipping sccache, which on Windows cannot run without a store")
-        yield workspace
-        return
-
     variables = {
-        **settings,
-        "SCCACHE_DIR": str(server.store.directory / "sccache"),
+        # The shim does not see what a compile reads here, so only builds of the same inputs share.
+        "SCCACHE_C_CUSTOM_CACHE_BUSTER": inputs_key,
+        "SCCACHE_IDLE_TIMEOUT": "0",
+        # Workaround for sccache 0.16: it cannot cache a compile with PyTorch's dependency flags.
+        "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1",
+        "SCCACHE_DIR": str(store.directory / "sccache"),
         "SCCACHE_DIRECT": "false",
         "SCCACHE_SERVER_PORT": str(20_000 + os.getpid() % 20_000),
     }
@@ -141,7 +112,7 @@ def _on_windows_host(
     with _sccache_server(workspace, variables, is_ready=lambda: _is_listening(port)):
         try:
             launcher = {"launcher": str(sccache_program())}
-            yield replace(workspace, variables=variables, cache_settings=launcher)
+            yield replace(workspace, variables=variables).with_shim_settings(cache=launcher)
         finally:
             with contextlib.suppress(CommandError):
                 report = capture([sccache_program(), "--stop-server"], env=variables)
@@ -166,6 +137,8 @@ def _write_launcher_files(workspace: Workspace) -> dict[str, str]:
     specs.write_text(f"*self_spec:\n+ -wrapper {workspace.inner(gcc_wrapper)}\n", "utf-8")
     return {
         "sccache": _SCCACHE_PATH if workspace.fixed_paths else str(sccache_program()),
+        "compilers": compilers_digest(workspace.toolchain),
+        "toolchain": os.path.realpath(workspace.toolchain.home),
         "build_tree": workspace.inner(workspace.build_tree),
         "date_header": workspace.inner(_write_date_header(directory)),
         "gcc_specs": workspace.inner(specs),
@@ -175,7 +148,8 @@ def _write_launcher_files(workspace: Workspace) -> dict[str, str]:
 def _write_date_header(directory: Path) -> Path:
     """Write a header that gives the date and time macros the value of SOURCE_DATE_EPOCH.
 
-    Workaround for sccache 0.16: it keeps that variable from the compiler.
+    sccache 0.16 keeps that variable from the compiler, and gcc takes __TIMESTAMP__ from a file's
+    time, which no key holds.
     """
     # asctime gives "Sat Jan  1 00:00:00 2000", whose fields have the widths that C's macros have.
     stamp = time.asctime(time.gmtime(source_date_epoch()))
@@ -200,14 +174,6 @@ def _short_path_to(directory: Path) -> Iterator[Path]:
         yield Path(f"/proc/{os.getpid()}/fd/{descriptor}")
     finally:
         os.close(descriptor)
-
-
-def _socket_variables(*, store_directory: Path, server_directory: Path) -> dict[str, str]:
-    """Tell sccache where our object server listens, and where its own server is to listen."""
-    return {
-        "SCCACHE_REDIS_ENDPOINT": f"redis+unix://localhost{store_directory}/{_STORE_SOCKET}",
-        "SCCACHE_SERVER_UDS": f"{server_directory}/{_SERVER_SOCKET}",
-    }
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Serve an object store to one build's sccache, over a Unix socket that speaks Redis's protocol.
+"""Serve an object store to one build, over a Unix socket that speaks Redis's protocol.
 
 sccache's own disk cache allows one server at a time, and its remote stores need the network and
 their credentials where the compilers run. Through this socket a build needs neither, any number of
@@ -33,12 +33,20 @@ class ObjectServer:
     compiled: int = 0
 
     def answer(self, request: list[bytes]) -> bytes:
-        """Return the reply to one Redis command. Commands that don't matter here just succeed."""
+        """Return the reply to one command. Commands that don't matter here just succeed.
+
+        sccache sends Redis's GET and SET. The shim sends LOAD and SAVE, with plain data.
+        """
         match [request[0].upper(), *request[1:]]:
             case [b"GET", name, *_]:
                 return self._get(name)
             case [b"SET", name, data, *_]:
                 self._set(name, data)
+                return _OK_REPLY
+            case [b"LOAD", name]:
+                return self._load(name)
+            case [b"SAVE", name, data]:
+                self._save(name, data)
                 return _OK_REPLY
             case [b"PING", message, *_] if message:
                 return _bulk_reply(message)
@@ -46,6 +54,16 @@ class ObjectServer:
                 return _PONG_REPLY
             case _:
                 return _OK_REPLY
+
+    def _load(self, name: bytes) -> bytes:
+        key = _object_key(name)
+        data = self.store.load(key) if key and self.store and self.allow_hits else None
+        return _MISS_REPLY if data is None else _bulk_reply(data)
+
+    def _save(self, name: bytes, data: bytes) -> None:
+        key = _object_key(name)
+        if key and self.store:
+            self.store.save(key, data)
 
     def _get(self, name: bytes) -> bytes:
         key = _object_key(name)

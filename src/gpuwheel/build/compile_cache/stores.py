@@ -1,10 +1,12 @@
 """Keep compiled objects by key: in a local directory, and optionally in a shared remote store."""
 
 import contextlib
+import io
 import logging
 import os
 import re
 import sys
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -17,9 +19,10 @@ from gpuwheel.core.masking import mask_secrets
 logger = logging.getLogger(__name__)
 
 OBJECT_KEY = re.compile(r"[0-9a-f]{32,128}")
-"""The form of sccache's keys. Nothing else is stored, so a build cannot name any other file."""
+"""The form of every key. Nothing else is stored, so a build cannot name any other file."""
 
 _LARGEST_DIRECTORY_BYTES = 10 * 2**30
+_MEMBER = "obj"
 _OPENDAL_SCHEMES = {"gs": "gcs"}
 _TIMEOUT_SECONDS = 30
 _LONGEST_PROBLEM = 300
@@ -133,6 +136,19 @@ class ObjectStore:
         if self.shared:
             self.shared.put(_file_name(key), data)
 
+    def load(self, key: str, *, newest: bool = False) -> bytes | None:
+        """Return what `save` has stored, or None if that is absent or damaged.
+
+        `newest` is for an entry that is rewritten, and asks the shared store before the local one.
+        """
+        entry = self.shared.get(_file_name(key)) if newest and self.shared else None
+        entry = entry or self.get(key)
+        return _unpack(entry) if entry else None
+
+    def save(self, key: str, data: bytes) -> None:
+        """Store data in the form of sccache's own entries, which compresses and checks them."""
+        self.put(key, _pack(data))
+
     def trim(self) -> None:
         """Remove the least recently used objects until the directory is within its size limit."""
         if not self.has_grown:
@@ -153,6 +169,26 @@ class ObjectStore:
         # An object that cannot be kept only has to be compiled again.
         with contextlib.suppress(OSError), atomic_write(path) as partial:
             partial.write_bytes(data)
+
+
+def _pack(data: bytes) -> bytes:
+    import zstandard  # A run that has nothing to build need not wait for it.
+
+    entry = io.BytesIO()
+    with zipfile.ZipFile(entry, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MEMBER), zstandard.compress(data))
+    return entry.getvalue()
+
+
+def _unpack(entry: bytes) -> bytes | None:
+    import zstandard
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(entry)) as archive:
+            return zstandard.decompress(archive.read(_MEMBER))
+    except (zipfile.BadZipFile, zstandard.ZstdError, KeyError, EOFError, ValueError, RuntimeError):
+        logger.debug("ignoring a damaged entry of the compile cache")
+        return None
 
 
 def _file_name(key: str) -> str:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel import backends
-from gpuwheel.build.compile_cache import launcher_main
 from gpuwheel.build.shim import placing
 from gpuwheel.build.shim.cmake_targets import with_cmake_targets
 from gpuwheel.build.shim.inside import main as shim_main
@@ -17,13 +16,14 @@ from gpuwheel.matrix.cell import Cell
 from gpuwheel.toolchains.trampolines import SHIM_VARIABLE
 
 _CMAKE_SCRIPT = Path(__file__).with_name("force_targets.cmake")
-_PACKAGE = "gpuwheel_shim"
+_SOURCE_ROOT = Path(__file__).parents[3]
+_INNER_MODULES = ("gpuwheel/build/*/inside/*.py", "gpuwheel/build/compile_cache/launcher_main.py")
 _CMAKE_LANGUAGES = ("C", "CXX", "CUDA", "HIP")
 # Python compiles a script anew each time, so the one that is started is next to nothing.
 _START_SCRIPT = f"""\
 import sys
-sys.path.insert(0, __file__.removesuffix("start.py"))
-from {_PACKAGE}.main import main
+sys.path.insert(0, __file__.removesuffix("start.py") + "modules")
+from {shim_main.__name__} import main
 main(*sys.argv[1:])
 """
 
@@ -40,6 +40,7 @@ def with_shim(workspace: Workspace, cell: Cell, run_python: placing.RunPython) -
         link_flags = []
     start = _write_package(workspace, cell, link_flags)
     workspace.call_record.touch()
+    workspace.compile_record.touch()
     workspace = with_cmake_targets(workspace, cell)
     if cell.settings.force_targets:
         workspace = _with_cmake_script(workspace)
@@ -61,20 +62,23 @@ def with_shim(workspace: Workspace, cell: Cell, run_python: placing.RunPython) -
     if link_flags:
         variables["LDFLAGS"] = _flags_for_any_linker(variables["LDFLAGS"], link_flags)
 
-    mounts = [workspace.share(directory), workspace.share(workspace.call_record, writable=True)]
+    mounts = [workspace.share(directory)]
+    # Python keeps the modules' bytecode beside them, and would else compile them for each call.
+    for path in (directory / "modules", workspace.call_record, workspace.compile_record):
+        mounts.append(workspace.share(path, writable=True))
     return workspace.adding(variables, [*mounts, *placing.mount_at_usual_home(workspace)])
 
 
 def _write_package(workspace: Workspace, cell: Cell, link_flags: list[str]) -> Path:
     """Copy the shim's modules, write its settings, and return the script that starts it."""
-    package = workspace.shim_directory / _PACKAGE
-    package.mkdir()
+    modules = workspace.shim_directory / "modules"
+    for pattern in _INNER_MODULES:
+        for module in _SOURCE_ROOT.glob(pattern):
+            _copy_module(module, modules, module.relative_to(_SOURCE_ROOT))
+    package = Path(shim_main.__file__).parent.relative_to(_SOURCE_ROOT)
     device_flags = backends.get(cell.backend).build.device_flags
-    modules = [*Path(shim_main.__file__).parent.glob("*.py"), Path(launcher_main.__file__)]
     if device_flags:
-        modules.append(device_flags)
-    for module in modules:
-        shutil.copyfile(module, package / module.name)
+        _copy_module(device_flags, modules, package / device_flags.name)
 
     settings = {
         "targets": [str(target) for target in cell.targets] if device_flags else [],
@@ -82,12 +86,26 @@ def _write_package(workspace: Workspace, cell: Cell, link_flags: list[str]) -> P
         "link_flags": link_flags,
         "trampolines": workspace.inner(workspace.trampoline_directory),
         "record": workspace.inner(workspace.call_record),
-        "cache": workspace.cache_settings,
+        "compile_record": workspace.inner(workspace.compile_record),
+        "cache": {},
+        **workspace.shim_settings,
     }
-    (package / "shim.json").write_text(json.dumps(settings), "utf-8")
+    (modules / package / "shim.json").write_text(json.dumps(settings), "utf-8")
     start = workspace.shim_directory / "start.py"
     start.write_text(_START_SCRIPT, "utf-8")
     return workspace.container_path(start)
+
+
+def _copy_module(module: Path, modules: Path, name: Path) -> None:
+    """Copy one module into packages that are otherwise empty, and so import nothing else.
+
+    The directories for bytecode are made here, so that what a container's root writes into them
+    can be removed afterwards.
+    """
+    for package in reversed(name.parents[:-1]):
+        (modules / package / "__pycache__").mkdir(parents=True, exist_ok=True)
+        (modules / package / "__init__.py").touch()
+    shutil.copyfile(module, modules / name)
 
 
 def _with_cmake_script(workspace: Workspace) -> Workspace:

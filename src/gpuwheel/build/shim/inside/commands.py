@@ -10,17 +10,47 @@ _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip", ".
 # The word after one of these is its value, and so neither a source nor an option of the driver.
 _TAKES_NEXT_WORD = re.compile(
     r"-(o|x|I|L|D|U|l|include|isystem|iquote|MF|MT|MQ|ccbin|odir|gencode|arch|code|X\w+)"
-    r"|--(output-file|pre-include|dependency-output|compiler-bindir|x|[\w-]+-options)"
+    r"|--(output-file|pre-include|dependency-(output|target-name)|compiler-bindir|x|[\w-]+-options)"
 )
 _QUESTION = re.compile(
     r"--?(version|help|dryrun|dry-run|dump(version|fullversion|machine|specs)|print-.*|list-gpu-.*)"
     r"|-V|-###|-E|--preprocess|-M|-MM|--generate-dependencies|-fsyntax-only|-(arch|code)-ls"
 )
 _OBJECT_OPTIONS = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w", "/c"}
-_DEVICE_FILE_OPTIONS = {"-ptx", "--ptx", "-cubin", "--cubin"}
+# The options that make one file of another kind, each with that file's usual suffix.
+_OTHER_FILE_OPTIONS = {
+    "-S": ".s",
+    "-ptx": ".ptx",
+    "--ptx": ".ptx",
+    "-cubin": ".cubin",
+    "--cubin": ".cubin",
+    "-fatbin": ".fatbin",
+    "--fatbin": ".fatbin",
+    "-optix-ir": ".optixir",
+    "--optix-ir": ".optixir",
+    "--genco": ".o",
+    "--cuda-device-only": ".o",
+    "--offload-device-only": ".o",
+}
+_DEPENDENCY_LIST_FLAG = re.compile(r"-MM?D|--generate-(nonsystem-)?dependencies-with-compile")
+_DEPENDENCY_FLAG = re.compile(
+    rf"{_DEPENDENCY_LIST_FLAG.pattern}|-MP|--generate-dependency-targets"
+    r"|-M[FTQ].+|--dependency-(output|target-name)=.*"
+)
+_DEPENDENCY_FLAGS_WITH_VALUE = {
+    "-MF",
+    "-MT",
+    "-MQ",
+    "--dependency-output",
+    "--dependency-target-name",
+}
+# Other options begin with -o too, so a name that is joined to it must look like a file's.
+_JOINED_OUTPUT_FLAG = re.compile(r"(?:-o=|--output-file=|-o(?=[^=]*[./][^=]*$))(.+)")
+_OUTPUT_FLAGS_WITH_VALUE = {"-o", "--output-file"}
 # With any of these, the host's linker does not run.
 _NO_HOST_LINK = re.compile(
-    r"--?(S|fatbin|cuda|genco|optix-ir|ltoir|dlink|device-link|lib|(cuda|offload)-device-only)"
+    r"--?(S|ptx|cubin|fatbin|cuda|genco|optix-ir|ltoir|dlink|device-link|lib)"
+    r"|--(cuda|offload)-device-only"
 )
 # nvcc takes it among other options, as in -Xcompiler="-O2 -Zi".
 _PDB_OPTION = re.compile(r"""(^|[\s=,"])[-/]Z[iI]($|[\s,"])""")
@@ -44,7 +74,7 @@ class CompilerCommand:
         for word in remaining:
             if re.match(r"--?x", word):
                 names_language = True
-            if _TAKES_NEXT_WORD.fullmatch(word):
+            if takes_next_word(word):
                 next(remaining, None)
             elif word == "/c" or (word.startswith("-") and word != "-"):
                 self.options.append(word)
@@ -61,10 +91,57 @@ class CompilerCommand:
         return not self.inputs or any(_QUESTION.fullmatch(word) for word in self.options)
 
     @property
+    def makes_objects(self) -> bool:
+        return not _OBJECT_OPTIONS.isdisjoint(self.options)
+
+    @property
     def makes_one_file(self) -> bool:
-        """Whether it turns one source into an object, a cubin or PTX, as a compile cache can."""
-        stops_early = (_OBJECT_OPTIONS | _DEVICE_FILE_OPTIONS) & set(self.options)
-        return bool(stops_early) and len(self.sources) == 1 and not self.is_question
+        """Whether it turns one source into one file, such as an object, and links nothing."""
+        stops_early = self.makes_objects or any(
+            word in _OTHER_FILE_OPTIONS for word in self.options
+        )
+        if not stops_early or self.is_question or "-dlink" in self.options:
+            return False
+        return len(self.sources) == 1 and self.output != "-"
+
+    @property
+    def output(self) -> str:
+        """The file that a call with one source writes."""
+        named = self.values_of(*_OUTPUT_FLAGS_WITH_VALUE)
+        named += [match[1] for match in map(_JOINED_OUTPUT_FLAG.fullmatch, self.options) if match]
+        if named:
+            return named[-1]
+        if self.links or not self.sources:
+            return "a.out"
+        suffixes = [
+            _OTHER_FILE_OPTIONS[word] for word in self.options if word in _OTHER_FILE_OPTIONS
+        ]
+        stem = os.path.splitext(os.path.basename(self.sources[0]))[0]
+        return stem + (suffixes[0] if suffixes else ".o")
+
+    @property
+    def dependency_file(self) -> str | None:
+        """The file in which the call is to list what it has read, if it is to."""
+        if not any(map(_DEPENDENCY_LIST_FLAG.fullmatch, self.options)):
+            return None
+        named = self.values_of("-MF", "--dependency-output")
+        return named[-1] if named else os.path.splitext(self.output)[0] + ".d"
+
+    def values_of(self, *flags: str) -> list[str]:
+        """Return the values that these flags are given, as in `-MF FILE` and `--flag=VALUE`."""
+        values = []
+        remaining = iter(self.arguments)
+        for word in remaining:
+            flag, _, joined_value = word.partition("=")
+            if takes_next_word(word):
+                value = next(remaining, "")
+                if word in flags:
+                    values.append(value)
+            elif flag in flags:
+                values.append(joined_value)
+            elif word.startswith("-M") and word[:3] in flags:
+                values.append(word[3:])
+        return values
 
     @property
     def writes_shared_pdb(self) -> bool:
@@ -74,7 +151,7 @@ class CompilerCommand:
     @property
     def links(self) -> bool:
         """Whether it runs the host's linker."""
-        if self.is_question or (_OBJECT_OPTIONS | _DEVICE_FILE_OPTIONS) & set(self.options):
+        if self.is_question or self.makes_objects:
             return False
         return not any(_NO_HOST_LINK.fullmatch(word) for word in self.options)
 
@@ -91,6 +168,39 @@ class CompilerCommand:
         # from sources that lie elsewhere.
         in_temporary = [path.startswith(temporary_directory + os.sep) for path in paths]
         return bool(self.sources) and all(in_temporary)
+
+
+def takes_next_word(word: str) -> bool:
+    return _TAKES_NEXT_WORD.fullmatch(word) is not None
+
+
+def passes_next_word_on(word: str) -> bool:
+    """Say whether the next word is for another program, as after -Xcompiler or -mllvm."""
+    return re.fullmatch(r"-X[\w-]+|-mllvm|--[\w-]+-options", word) is not None
+
+
+def without_dependency_flags(arguments: list[str]) -> list[str]:
+    """Drop the arguments that ask for a list of the files that are read."""
+    return _without(arguments, _DEPENDENCY_FLAG, _DEPENDENCY_FLAGS_WITH_VALUE)
+
+
+def without_outputs(arguments: list[str]) -> list[str]:
+    """Drop the arguments that say where the result and its list of dependencies go."""
+    others = without_dependency_flags(arguments)
+    return _without(others, _JOINED_OUTPUT_FLAG, _OUTPUT_FLAGS_WITH_VALUE)
+
+
+def _without(arguments: list[str], flag: re.Pattern[str], flags_with_value: set[str]) -> list[str]:
+    kept = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        if passes_next_word_on(argument):
+            kept += [argument, next(remaining, "")]
+        elif argument in flags_with_value:
+            next(remaining, None)
+        elif not flag.fullmatch(argument):
+            kept.append(argument)
+    return kept
 
 
 def expand_response_files(arguments: list[str], depth: int = 8) -> list[str]:

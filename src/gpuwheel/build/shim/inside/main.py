@@ -12,20 +12,22 @@ import re
 import shlex
 import sys
 
-from .commands import CompilerCommand
+from gpuwheel.build.shim.inside.commands import CompilerCommand
+from gpuwheel.build.shim.inside.compiling import append_line, compile_one
+from gpuwheel.build.shim.inside.splitting import can_split, split_call
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
 if TYPE_CHECKING:
     from types import ModuleType
-    from typing import Any
+    from typing import Any, NoReturn
 
 INSIDE_VARIABLE = "GPUWHEEL_IN_COMPILER"
 """It is set for a compiler, so that the shim leaves alone the compilers which that one runs."""
 
 _TRAMPOLINE = re.compile(rb"#!/bin/sh\n# A trampoline of gpuwheel's.*\ncompiler=(.*)\n")
 _HOST_COMPILER_OPTIONS = ("-ccbin", "--compiler-bindir")
-# sccache 0.16 does not know clang-cl as a cross compiler.
-_NOT_CACHED = ("clang-cl",)
+# It takes the options of cl.exe, which the shim cannot take apart.
+_NOT_UNDERSTOOD = ("clang-cl",)
 
 
 def main(program: str, *given: str) -> None:
@@ -37,7 +39,7 @@ def main(program: str, *given: str) -> None:
     command = CompilerCommand(arguments)
     directory = os.getcwd()
     is_probe = command.is_probe(directory, os.environ.get("TMPDIR", "/tmp"))
-    flags = _sibling("device_flags") if settings["targets"] else None
+    flags = importlib.import_module(f"{__package__}.device_flags") if settings["targets"] else None
 
     call: dict[str, Any] = {"directory": directory, "sources": command.sources, "probe": is_probe}
     if flags and flags.builds_device_code(name, command.arguments, command.sources):
@@ -55,19 +57,57 @@ def main(program: str, *given: str) -> None:
         arguments = [*link_flags, *arguments]
     if command.arguments != list(given):
         call["expanded"] = command.arguments  # The response files will be gone after the build.
-    _record(settings["record"], call | {"arguments": [compiler, *arguments]})
+    append_line(settings["record"], call | {"arguments": [compiler, *arguments]})
 
     os.environ[INSIDE_VARIABLE] = "1"
     _leave_search_path(settings["trampolines"])
-    cache = settings["cache"]
-    # CMake's trial compiles are the same in every cell. Other probes have random names.
-    is_worth_caching = not is_probe or "/CMakeScratch/" in directory
-    if cache and command.makes_one_file and is_worth_caching and name not in _NOT_CACHED:
-        if "launcher" in cache:
-            launcher = [] if command.writes_shared_pdb else [cache["launcher"]]
-            _run([*launcher, compiler, *arguments])
-        _sibling("launcher_main").main(cache, compiler, _with_real_host_compiler(arguments))
+    carry_out(settings, compiler, arguments, is_probe=is_probe)
+
+
+def carry_out(
+    settings: dict[str, Any], compiler: str, arguments: list[str], *, is_probe: bool
+) -> NoReturn:
+    """Do what a call asks, handing each of its compiles to `compile_one`, and exit as it would."""
+    command = CompilerCommand(arguments)
+    if sys.platform == "win32":
+        launcher = settings["cache"].get("launcher")
+        is_worth_caching = not is_probe and command.makes_one_file and command.makes_objects
+        if launcher and is_worth_caching and not command.writes_shared_pdb:
+            _run([launcher, compiler, *arguments])
+    elif compiler.endswith(_NOT_UNDERSTOOD):
+        _run([compiler, *arguments])
+    elif is_probe:
+        if settings["cache"] and _is_same_in_every_cell(command):
+            sys.exit(compile_one(settings, compiler, _with_real_host_compiler(arguments)))
+    elif command.makes_one_file:
+        sys.exit(compile_one(settings, compiler, _with_real_host_compiler(arguments)))
+    elif can_split(command) and _run_in_steps(settings, compiler, command):
+        sys.exit(0)
     _run([compiler, *arguments])
+
+
+def _is_same_in_every_cell(probe: CompilerCommand) -> bool:
+    """Say whether CMake is identifying a compiler or trying it out. Other probes are too random."""
+    directory = os.getcwd()
+    if "/CompilerId" in directory:
+        return len(probe.sources) == 1 and (probe.links or probe.makes_one_file)
+    return "/CMakeScratch/" in directory and probe.makes_one_file
+
+
+def _run_in_steps(settings: dict[str, Any], compiler: str, command: CompilerCommand) -> bool:
+    """Compile a call's sources one by one, then link them, and say whether all of that succeeded.
+
+    After a failure the call is run as it was given, so that it never fails for having been split.
+    """
+    import subprocess  # Other calls need not wait for these.
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="gpuwheel-objects-") as directory:
+        steps = split_call(compiler, command, directory)
+        for arguments in steps.compiles:
+            if compile_one(settings, compiler, _with_real_host_compiler(arguments)) != 0:
+                return False
+        return steps.link is None or subprocess.call([compiler, *steps.link]) == 0  # noqa: TID251
 
 
 def choose_targets(
@@ -137,19 +177,8 @@ def _leave_search_path(trampolines: str) -> None:
         os.environ["PATH"] = os.pathsep.join(others)
 
 
-def _sibling(name: str) -> ModuleType:
-    """Import one of the modules that are copied beside this one."""
-    return importlib.import_module(f"{__package__}.{name}")
-
-
-def _record(path: str, call: dict[str, Any]) -> None:
-    """Append one line in one write, which keeps the lines of parallel calls apart."""
-    with open(path, "ab", buffering=0) as file:
-        file.write(json.dumps(call).encode() + b"\n")
-
-
-def _run(command: list[str]) -> None:
-    """Become the command. This does not return."""
+def _run(command: list[str]) -> NoReturn:
+    """Become the command."""
     if sys.platform == "win32":
         import subprocess  # There, exec would return to the caller before the compiler has ended.
 

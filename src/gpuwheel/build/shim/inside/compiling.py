@@ -1,0 +1,66 @@
+"""Carry out one compile of one source, through the compile cache if there is one."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from gpuwheel.build.shim.inside.commands import CompilerCommand
+from gpuwheel.build.shim.inside.running import run_compiler
+
+TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def compile_one(settings: dict[str, Any], compiler: str, arguments: list[str]) -> int:
+    """Leave the compile's output, print what it printed, record it, and return its exit status."""
+    command = CompilerCommand(arguments)
+    name = compile_name(command)
+    is_probe = command.is_probe(os.getcwd(), os.environ.get("TMPDIR", "/tmp"))
+
+    outcome = None
+    if settings["cache"]:
+        from gpuwheel.build.compile_cache.inside.lookup import compile_with_cache
+
+        outcome = compile_with_cache(settings, name, compiler, arguments)
+    if outcome is None:
+        outcome = run_compiler(settings, name, [compiler, *arguments], None, probe=is_probe), False
+    finished, is_reused = outcome
+
+    sys.stderr.flush()
+    sys.stdout.buffer.write(finished.stdout)
+    sys.stdout.buffer.flush()
+    sys.stderr.buffer.write(finished.stderr)
+    sys.stderr.buffer.flush()
+    if finished.status == 0:
+        cost = {
+            "name": name,
+            "source": os.path.abspath(command.sources[0]),
+            "outcome": "reused" if is_reused else "compiled",
+            "seconds": finished.seconds,
+            "peak_bytes": finished.peak_bytes,
+            "probe": is_probe,
+        }
+        append_line(settings["compile_record"], cost)
+    return finished.status
+
+
+def compile_name(command: CompilerCommand) -> str:
+    """Name a compile so that another build of the cell gives it the same name.
+
+    One source may be compiled several times, so the name has the output too, unless that lies in
+    the temporary directory, where names are random.
+    """
+    source = os.path.abspath(command.sources[0])
+    output = os.path.abspath(command.output)
+    if output.startswith(os.environ.get("TMPDIR", "/tmp") + os.sep):
+        return source
+    return f"{source} -> {output}"
+
+
+def append_line(path: str, record: dict[str, Any]) -> None:
+    """Append one line of JSON in one write, which keeps the lines of parallel calls apart."""
+    with open(path, "ab", buffering=0) as file:
+        file.write(json.dumps(record).encode() + b"\n")
