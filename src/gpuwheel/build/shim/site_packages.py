@@ -33,4 +33,4 @@ def with_fixed_site_packages(workspace: Workspace) -> Workspace:
     ]
     setting = {"spellings": spellings, "fixed_path": _FIXED_PATH}
     mounted = workspace.adding({}, [Mount(directory, _FIXED_PATH)])
-    return mounted.with_shim_settings(**{SETTING: setting})  # type: ignore[attr-defined,no-any-return,unused-ignore]
+    return mounted.with_shim_settings(**{SETTING: setting})

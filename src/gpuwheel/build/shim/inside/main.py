@@ -14,6 +14,7 @@ import sys
 
 from gpuwheel.build.shim.inside.commands import CompilerCommand
 from gpuwheel.build.shim.inside.compiling import append_line, compile_one
+from gpuwheel.build.shim.inside.package_headers import with_fixed_header_paths
 from gpuwheel.build.shim.inside.splitting import can_split, split_call
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
@@ -49,6 +50,8 @@ def main(program: str, *given: str) -> None:
         elif settings["force_targets"] and "/CMakeFiles/" in directory.replace("\\", "/"):
             # CMake tries the project's targets first, and stops if this toolkit has dropped one.
             arguments, _ = choose_targets(flags, name, arguments, settings)
+    if not is_probe:
+        arguments = with_fixed_header_paths(arguments, settings)
     if command.links and settings["link_flags"]:
         link_flags = settings["link_flags"]
         if flags and name == flags.COMPILER:
