@@ -102,7 +102,7 @@ def compile_and_store(
     """Leave a compile's output files, and say how it finished and whether it was reused."""
     as_given = [invocation.compiler, *invocation.arguments]
     try:
-        keyed = find_keys(invocation)
+        keyed = find_keys(invocation, store)
     except UnseenInputError as error:
         # CMake takes some words on a trial compile's standard error for a failure.
         if not invocation.is_trial:
@@ -122,6 +122,8 @@ def compile_and_store(
         if may_store:
             save_result(store, keyed.result_key, finished, invocation.outputs)
 
+    if may_store and invocation.command.output.endswith(".gch"):
+        store.save(digest_of_file(invocation.command.output), keyed.result_key.encode())
     if finished.status == 0:
         write_dependencies(invocation.command, keyed.dependencies)
     if may_store and keyed.files.is_complete:
@@ -160,7 +162,7 @@ def state_for_manifest(invocation: Invocation, keyed: KeyedCompile) -> dict[str,
     }
 
 
-def find_keys(invocation: Invocation) -> KeyedCompile:
+def find_keys(invocation: Invocation, store: StoreClient) -> KeyedCompile:
     """Preprocess a compile and read its files, or raise `UnseenInputError`."""
     words = invocation.words
     passes = preprocess(invocation)
@@ -171,7 +173,7 @@ def find_keys(invocation: Invocation) -> KeyedCompile:
     files = ObservedFiles(invocation, headers, search_path)
 
     file_digests = [files.digests[path] for path in invocation.named_files()]
-    file_digests += sorted({files.digests[path] for path in files.unmarked})
+    file_digests += sorted({origin_of(files.digests[path], path, store) for path in files.unmarked})
     if files.uses_date:
         date_header = invocation.settings["date_header"]
         files.digests[date_header] = digest_of_file(date_header)
@@ -205,6 +207,15 @@ def find_keys(invocation: Invocation) -> KeyedCompile:
         dependencies=dependencies,
         directory=directory,
     )
+
+
+def origin_of(digest: str, path: str, store: StoreClient) -> str:
+    """Return a file's digest, or for a precompiled header the key of the compile that made it.
+
+    gcc gives a precompiled header other bytes each time, and its users the same objects.
+    """
+    result_key = store.load(digest) if path.endswith(".gch") else None
+    return result_key.decode() if result_key else digest
 
 
 def refuse_unseen_inputs(invocation: Invocation, passes: list[PreprocessedPass]) -> None:

@@ -17,7 +17,10 @@ from gpuwheel.toolchains.trampolines import SHIM_VARIABLE
 
 _CMAKE_SCRIPT = Path(__file__).with_name("force_targets.cmake")
 _SOURCE_ROOT = Path(__file__).parents[3]
-_INNER_MODULES = ("gpuwheel/build/*/inside/*.py", "gpuwheel/build/compile_cache/launcher_main.py")
+_INNER_MODULES = (
+    "gpuwheel/build/*/inside/**/*.py",
+    "gpuwheel/build/compile_cache/launcher_main.py",
+)
 _CMAKE_LANGUAGES = ("C", "CXX", "CUDA", "HIP")
 # Python compiles a script anew each time, so the one that is started is next to nothing.
 _START_SCRIPT = f"""\

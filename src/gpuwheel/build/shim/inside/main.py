@@ -81,7 +81,8 @@ def carry_out(
         _run([compiler, *arguments])
     elif is_probe:
         if settings["cache"] and _is_same_in_every_cell(command):
-            sys.exit(compile_one(settings, compiler, _with_real_host_compiler(arguments)))
+            # CMake links with the host compiler that nvcc prints, so that stays the trampoline.
+            sys.exit(compile_one(settings, compiler, arguments))
     elif command.makes_one_file:
         sys.exit(compile_one(settings, compiler, _with_real_host_compiler(arguments)))
     elif can_split(command) and _run_in_steps(settings, compiler, command):
