@@ -49,10 +49,6 @@ FURTHER_OUTPUT_VARIABLES = ("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES")
 MACRO_KEEPING_FLAG = re.compile(r"-g(gdb)?3|-fdebug-macro|-gembed-source|(-x)?c(\+\+)?-header$")
 # These flags of nvcc make the device compiler look at the source files themselves.
 DEVICE_DEBUG_FLAG = re.compile(r"-G$|--device-debug|.*line-?info$|--?(src|source)-in-ptx")
-# These put the working directory into the result.
-DIRECTORY_KEEPING_FLAG = re.compile(
-    r"-g(?!encode|enerate|0$|no-)|-G$|--(device-)?debug$|-flto|--?d(link-time-opt|lto)|.*=\[?lto_"
-)
 SEARCH_PATH = re.compile(
     rb'^#include "\.\.\." search starts here:$(.*?)^End of search list', re.MULTILINE | re.DOTALL
 )
@@ -193,7 +189,7 @@ def find_keys(invocation: Invocation, store: StoreClient) -> KeyedCompile:
     dependencies = [invocation.source, *headers]
     has_relative_paths = not all(Path(path).is_absolute() for path in dependencies)
     directory = None
-    if has_relative_paths or any(DIRECTORY_KEEPING_FLAG.match(word) for word in words):
+    if has_relative_paths or invocation.keeps_directory:
         directory = None if invocation.is_trial else invocation.directory
     common = [invocation.identity(), directory, file_digests]
     flags = invocation.other_flags + (invocation.macro_flags if macros_matter else [])

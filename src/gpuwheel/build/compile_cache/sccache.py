@@ -29,6 +29,7 @@ _STORE_SOCKET = "store"
 _COMPILER_PACKAGES = re.compile(
     r"(?i)(.*/)?(gcc|gxx|binutils|ld_impl|(lib)?clang|(lib)?llvm|lld|cuda|libnv|nvidia|rocm|hip)"
 )
+_WHEEL_FOR_ONE_PYTHON = re.compile(r"(?P<release>[^-]+-[^-]+)-(\w+-)?cp3\d+-cp3\d+t?-.*\.whl")
 
 
 @functools.cache
@@ -47,7 +48,14 @@ def compilers_digest(toolchain: Toolchain) -> str:
     """
     locked = toolchain.locked
     files = locked.conda | locked.pypi
-    compilers = {name: sha256 for name, sha256 in files.items() if _COMPILER_PACKAGES.match(name)}
+    compilers = {}
+    for name in filter(_COMPILER_PACKAGES.match, files):
+        # A binding such as cuda-bindings is another file for each Python, so its version counts.
+        binding = _WHEEL_FOR_ONE_PYTHON.fullmatch(name)
+        if binding:
+            compilers[binding["release"]] = ""
+        else:
+            compilers[name] = files[name]
     return digest_of([compilers, locked.sections, toolchain.setup, toolchain.setup_files])
 
 

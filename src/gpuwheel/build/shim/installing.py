@@ -11,6 +11,7 @@ from gpuwheel import backends
 from gpuwheel.build.shim import placing
 from gpuwheel.build.shim.cmake_targets import with_cmake_targets
 from gpuwheel.build.shim.inside import main as shim_main
+from gpuwheel.build.shim.site_packages import with_fixed_site_packages
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.toolchains.trampolines import SHIM_VARIABLE
@@ -36,6 +37,7 @@ def with_shim(workspace: Workspace, cell: Cell, run_python: placing.RunPython) -
 
     The workspace must already have its compile cache, if it is to have one.
     """
+    workspace = with_fixed_site_packages(workspace)
     directory = workspace.shim_directory
     directory.mkdir()
     link_flags = workspace.toolchain.provider.link_flags(workspace.toolchain)

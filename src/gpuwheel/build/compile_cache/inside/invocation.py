@@ -26,6 +26,10 @@ _COMPILER_VARIABLE = re.compile(
     r"|NVCC_(?!THREADS)|(CUDAFE|PTXAS|NVVM|OPENCC)_FLAGS|(SYSTEM_)?INCLUDES$|LANG$|LC_(ALL|CTYPE)"
     r"|CPATH$|C(PLUS)?_INCLUDE_PATH|COMPILER_PATH|LD_PRELOAD|\w+_DEPENDENCIES$|DEPENDENCIES_OUTPUT"
 )
+# These put the working directory into the result.
+_DIRECTORY_KEEPING_FLAG = re.compile(
+    r"-g(?!encode|enerate|0$|no-)|-G$|--(device-)?debug$|-flto|--?d(link-time-opt|lto)|.*=\[?lto_"
+)
 _INCLUDE_FLAG = re.compile(r"(-I|-isystem|-iquote)(.*)")
 _MACRO_FLAG = re.compile(r"-[DU](.*)")
 _VERBOSE_FLAGS = {"-v", "--verbose", "-H"}
@@ -54,6 +58,8 @@ class Invocation:
         if self.is_nvcc:
             for name in NVCC_VARIABLES:
                 self.words += all_words(shlex.split(os.environ.get(name, "")))
+        self.keeps_directory = any(map(_DIRECTORY_KEEPING_FLAG.match, self.words))
+        """Whether the result names the working directory, as debug information does."""
 
         self.include_directories: list[tuple[str, str]] = []
         """Each flag that adds a directory to the search for headers, with that directory."""
@@ -82,6 +88,8 @@ class Invocation:
                     self.other_flags += [include[1], directory]
             elif macro:
                 self.macro_flags.append(argument[:2] + (macro[1] or next(remaining, "")))
+            elif argument.startswith("-fdebug-prefix-map=") and not self.keeps_directory:
+                continue  # It has nothing to act on, and each Python's CFLAGS hold another.
             else:
                 self.other_flags.append(argument)
 

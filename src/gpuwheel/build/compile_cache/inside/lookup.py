@@ -9,6 +9,7 @@ from gpuwheel.build.compile_cache.inside.direct import Manifest
 from gpuwheel.build.compile_cache.inside.invocation import Invocation
 from gpuwheel.build.compile_cache.inside.results import restore_result
 from gpuwheel.build.shim.inside.dependencies import write_dependencies
+from gpuwheel.build.shim.inside.package_headers import with_fixed_header_paths
 from gpuwheel.build.shim.inside.running import FinishedCompile
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
@@ -27,7 +28,7 @@ def compile_with_cache(
     directory = os.getcwd()
     is_in_build_tree = f"{directory}/".startswith(f"{cache['build_tree']}/")
     if compiler.endswith("/nvcc") and is_in_build_tree and "/CMakeFiles/" not in f"{directory}/":
-        arguments = _with_toolkit_headers(compiler, arguments)
+        arguments = with_fixed_header_paths(_with_toolkit_headers(compiler, arguments), settings)
     try:
         invocation = Invocation(cache, compiler, arguments)
     except (OSError, ValueError, RecursionError):
