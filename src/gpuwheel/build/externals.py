@@ -77,7 +77,7 @@ def build_externals(
     with contextlib.ExitStack() as cleanup:
         subjects = [cell.id for cell in matrix.cells] + [each.id for each in matrix.externals]
         outputs = [wheelhouse.path, *(wheelhouse.path / name for name in [*subjects, "sdist"])]
-        snapshots = ProjectSnapshots(matrix, outputs, cleanup)
+        snapshots = ProjectSnapshots(matrix, outputs, cleanup, use_cache=options.use_cache)
         for external in externals:
             started = time.monotonic()
             admitter = _Admitter(matrix, external, wheelhouse, options, progress, snapshots)
@@ -111,19 +111,28 @@ class _Admitter:
         reason = self._why_not_here()
         if reason:
             return self._not_buildable(reason)
-        snapshot = self.snapshots.of(stored.project_cell(self.matrix))
-        root = self.matrix.source_root(stored.project_cell(self.matrix))
-        source = read_source(
-            snapshot, root, self.matrix.path, self.wheelhouse.path, snapshot.git_state
-        )
-        source = stored.source_of(self.external, source, root)
+        cell = stored.project_cell(self.matrix)
+        snapshot = self.snapshots.of(cell)
+        source = self._source_of(snapshot)
 
         self.wheelhouse.create()
         with self.directory.lock(lambda doing: self.progress.step(self.external.id, doing)):
             try:
-                return self._reuse(source) or self._make_and_admit(snapshot, source)
+                if result := self._reuse(source):
+                    return result
+                if self.external.settings.command and self.snapshots.copy(cell) is not snapshot:
+                    snapshot = self.snapshots.of(cell)
+                    source = self._source_of(snapshot)
+                return self._make_and_admit(snapshot, source)
             except (GpuwheelError, OSError) as error:
                 return self._failed(error)
+
+    def _source_of(self, snapshot: Snapshot) -> SourceFiles:
+        root = self.matrix.source_root(stored.project_cell(self.matrix))
+        source = read_source(
+            snapshot, root, self.matrix.path, self.wheelhouse.path, snapshot.git_state
+        )
+        return stored.source_of(self.external, source, root)
 
     def _why_not_here(self) -> str | None:
         settings = self.external.settings

@@ -43,7 +43,7 @@ class BuildInputs:
         # The list of files may be long, so all cells with the same source share one copy of it.
         files_key = ["files", self.source.content]
         if memo.get(files_key) is None:
-            memo.put(files_key, self.source.files)
+            memo.put(files_key, _comparable_files(self.source))
         memo.put(["inputs", memo_key], [self._digests, self.source.content])
 
     def describe_changes(self, memo_key: object) -> str:
@@ -64,9 +64,15 @@ class BuildInputs:
         old_files = memo.get(["files", old_content])
         if not old_files:
             return []
-        new_files = self.source.files
+        new_files = _comparable_files(self.source)
         names = old_files.keys() | new_files.keys()
         return sorted(name for name in names if old_files.get(name) != new_files.get(name))
+
+
+def _comparable_files(source: Snapshot) -> dict[str, str]:
+    """Describe each file, link and empty directory that a build sees, in a form that JSON keeps."""
+    parents = {name.rpartition("/")[0] for name in source.files}
+    return {name: repr(content) for name, content in source.files.items() if name not in parents}
 
 
 @functools.cache

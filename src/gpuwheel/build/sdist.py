@@ -12,10 +12,13 @@ from gpuwheel.build.cache_entries import CachedFile, CacheEntry
 from gpuwheel.build.context import CellBuild
 from gpuwheel.build.inputs import sdist_inputs
 from gpuwheel.build.workspace import Workspace
+from gpuwheel.core import memo
+from gpuwheel.core.cache import mark_used
+from gpuwheel.core.files import sha256_of
 from gpuwheel.core.process import capture
 from gpuwheel.core.reproducible import source_date_epoch
 from gpuwheel.project.pyproject import read_pyproject
-from gpuwheel.wheelhouse.admission import Candidate, admit
+from gpuwheel.wheelhouse.admission import Candidate, admit, sdist_record_path
 from gpuwheel.wheelhouse.directories import CellDirectory
 from gpuwheel.wheelhouse.provenance import sdist_provenance
 from gpuwheel.wheelhouse.records import ArtifactKind
@@ -25,13 +28,14 @@ logger = logging.getLogger(__name__)
 
 def build_sdist(cell_build: CellBuild, directory: CellDirectory) -> Path:
     """Bring the sdist of a cell's project into the wheelhouse, and return its path there."""
-    # Unlike a wheel's build, an sdist's sees every file of the project, including the matrix.
-    source = cell_build.source.hiding()
-    build = replace(cell_build, name="sdist", directory=directory, source=source)
-    inputs = sdist_inputs(build.cell, build.toolchain, source, build.engine.name)
-    entry = CacheEntry(inputs.key)
+    build = _as_sdist_build(cell_build, directory)
+    entry = _cache_entry(build)
 
     with directory.lock(build.report_step), entry.lock(build.report_step):
+        if path := _find_in_wheelhouse(build, entry):
+            build.progress.done(build.name, "cached")
+            return path
+
         archive = entry.get() if build.may_reuse else None
         status = "cached" if archive else "built"
         if archive:
@@ -50,8 +54,57 @@ def build_sdist(cell_build: CellBuild, directory: CellDirectory) -> Path:
             engine=build.engine.name,
         )
         admission = admit(candidate, build.matrix, directory)
+        memo.put(_memo_key(build, entry), [admission.path.name, _state_of(admission.path)])
     build.progress.done(build.name, status)
     return admission.path
+
+
+def needs_building(cell_build: CellBuild, directory: CellDirectory) -> bool:
+    """Say whether neither the wheelhouse nor the cache seems to have the sdist of a cell."""
+    build = _as_sdist_build(cell_build, directory)
+    entry = _cache_entry(build)
+    if build.may_reuse and entry.directory.exists():
+        return False
+    return not _find_in_wheelhouse(build, entry)
+
+
+def _as_sdist_build(cell_build: CellBuild, directory: CellDirectory) -> CellBuild:
+    # Unlike a wheel's build, an sdist's sees every file of the project, including the matrix.
+    source = cell_build.source.hiding()
+    return replace(cell_build, name="sdist", directory=directory, source=source)
+
+
+def _cache_entry(build: CellBuild) -> CacheEntry:
+    inputs = sdist_inputs(build.cell, build.toolchain, build.source, build.engine.name)
+    return CacheEntry(inputs.key)
+
+
+def _find_in_wheelhouse(build: CellBuild, entry: CacheEntry) -> Path | None:
+    """Return the sdist in the wheelhouse if all is as this build would leave it."""
+    remembered = memo.get(_memo_key(build, entry)) if build.may_reuse else None
+    if not isinstance(remembered, list) or len(remembered) != 2:
+        return None
+    name, state = remembered
+    path = build.directory.path / str(name)
+    with contextlib.suppress(OSError):
+        if _state_of(path) == state:
+            logger.debug("the wheelhouse's sdist is up to date")
+            mark_used(entry.directory)
+            return path
+    return None
+
+
+def _memo_key(build: CellBuild, entry: CacheEntry) -> object:
+    """Name the memo of an admitted sdist, by all that its record depends on."""
+    source = build.source
+    origin = [source.commit, source.dirty, source.digest]
+    return ["sdist record", entry.key, origin, build.matrix.digest, build.toolchain.locked.digest]
+
+
+def _state_of(sdist: Path) -> object:
+    """Describe an sdist and its record by their hashes, and whatever lies beside them by name."""
+    names = sorted(path.name for path in sdist.parent.glob("[!.]*"))
+    return [sha256_of(sdist), sha256_of(sdist_record_path(sdist)), names]
 
 
 def _build_into_cache(build: CellBuild, entry: CacheEntry) -> CachedFile:

@@ -1,6 +1,9 @@
 """The compiler calls of a cell's last build, as `guards` is given them."""
 
+import functools
 from dataclasses import dataclass
+
+from gpuwheel.core.files import digest_of
 
 
 @dataclass(frozen=True)
@@ -25,3 +28,13 @@ class CellRecord:
     """
     outdated_by: str = ""
     """What has changed since, if that may change the commands. The record is then not used."""
+
+    def digest(self) -> str:
+        """Return a digest of the whole record."""
+        return digest_of(
+            [repr(self.compiles), _digest_of_names(self.project_files), self.outdated_by]
+        )
+
+
+# The cells of a project have the same files, which may be very many.
+_digest_of_names = functools.lru_cache(maxsize=4)(digest_of)

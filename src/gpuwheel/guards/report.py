@@ -16,10 +16,12 @@ from gpuwheel.core import memo
 from gpuwheel.core.errors import GpuwheelError, InputError, Location
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.own_files import own_files_digest
-from gpuwheel.guards.files import ProjectFiles, list_files
+from gpuwheel.guards.files import ProjectFiles, files_of_snapshot, list_files
 from gpuwheel.guards.records import CellRecord
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
+from gpuwheel.project.file_index import FileIndex
+from gpuwheel.project.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
 
@@ -57,11 +59,14 @@ def guard(
     leave_out: Collection[Path] = (),
     detail: Detail = "findings",
     use_cache: bool = True,
+    snapshots: Collection[Snapshot] = (),
 ) -> GuardReport:
     """Evaluate the preprocessor conditions of the cells' sources.
 
     With `paths`, only those files and directories are evaluated, and the rest of the project only
     supplies the headers that they include. `records` has the last build of each cell that has one.
+    If a project is among the `snapshots` and has a report from when it had those very files, that
+    is repeated without another look at the project.
     """
     for path in paths:
         if not path.exists():
@@ -73,13 +78,20 @@ def guard(
 
     report = GuardReport()
     for root, project_cells in cells_by_project.items():
-        files = list_files(root, paths, leave_out)
-        key = [
+        question = [
             ["guards", own_files_digest(), detail],
             [str(matrix.path.resolve()), matrix.digest, [cell.id for cell in project_cells]],
-            [files.digest(), {cell_id: repr(record) for cell_id, record in records.items()}],
+            {cell_id: record.digest() for cell_id, record in records.items()},
         ]
-        found = memo.get(key) if use_cache else None
+        found = None
+        snapshot = next((each for each in snapshots if each.copy.project == root), None)
+        if snapshot and use_cache and not paths:
+            found = memo.get([question, files_of_snapshot(snapshot).digest_as_in(snapshot)])
+        if found is None:
+            files = list_files(root, paths, leave_out, use_cache=use_cache)
+            index = FileIndex(root, files.statuses, leave_out) if use_cache else None
+            key = [question, files.digest(index)]
+            found = memo.get(key) if use_cache else None
         if found is None:
             try:
                 with _fewer_collections():

@@ -43,10 +43,11 @@ class SourceTree:
 
     def _build_may_define(self, name: str) -> bool:
         """Say whether a build file has a name, or any Python module that a setup.py may use."""
-        modules = (path for path in self.files.everything if path.endswith(".py"))
-        return name in self.words_in_build_files or any(
-            name in self._text_of(each) for each in modules
-        )
+        return name in self.words_in_build_files or name in self._text_of_modules
+
+    @functools.cached_property
+    def _text_of_modules(self) -> str:
+        return "\n".join(self._text_of(name) for name in self.files.modules)
 
     def _text_of(self, name: str) -> str:
         try:

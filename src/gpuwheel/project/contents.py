@@ -7,11 +7,11 @@ that a build can read through the project.
 import logging
 import os
 import stat
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuwheel.core.files import sha256_of
+from gpuwheel.project.listing import FileStatuses, sorted_as_paths
 
 logger = logging.getLogger(__name__)
 
@@ -21,12 +21,12 @@ PathContent = tuple[str, bool] | str | None
 Stamps and cache keys hold digests of these values, so their form must not change.
 """
 
-PathOrigin = Path | str | None
-"""The file whose bytes are copied, a symbolic link's target, or None for a directory."""
+PathOrigin = tuple[str, os.stat_result] | str | None
+"""The path and status of the file that is copied, a link's target, or None for a directory."""
 
 
 def plan_copy(
-    project: Path, files: Iterable[Path], leave_out: Collection[Path] = ()
+    project: Path, files: FileStatuses, leave_out: Collection[Path] = ()
 ) -> dict[str, PathOrigin]:
     """Say where each path of the copy comes from, in sorted order. `files` is the project's list.
 
@@ -35,54 +35,54 @@ def plan_copy(
     as it does in a fresh clone.
     """
     project = project.resolve()
-    plan = _CopyPlan(project, {path.resolve() for path in leave_out})
-    for name in sorted(files):
-        # git still lists the files of a tracked directory that has been replaced by a link.
-        if plan.links.isdisjoint(name.parents):
-            plan.add(project / name, name, {project: Path()})
+    prefix = os.path.join(project, "")  # noqa: PTH118 (a Path for each file is too slow)
+    origins: dict[str, PathOrigin] = {}
+    links = set()
+    for name, status in files.items():
+        if stat.S_ISLNK(status.st_mode):
+            links.add(name)
+        else:
+            origins[name] = (prefix + name, status)
 
-    origins = dict(plan.origins)
-    for name in plan.origins:
-        origins.update(dict.fromkeys(name.parents[:-1]))
-    return {name.as_posix(): origins[name] for name in sorted(origins)}
+    # git still lists the files of a tracked directory that has been replaced by a link.
+    replaced = tuple(f"{name}/" for name in links & _directories_of(files)) if links else ()
+    if replaced:
+        origins = {name: each for name, each in origins.items() if not name.startswith(replaced)}
 
+    linked = _LinkedPaths(project, {path.resolve() for path in leave_out})
+    for name in links:
+        if not name.startswith(replaced):
+            linked.add(project / name, Path(name), {project: Path()})
+    origins.update((name.as_posix(), origin) for name, origin in linked.origins.items())
 
-def read_contents(
-    project: Path, files: Iterable[Path], leave_out: Collection[Path] = ()
-) -> dict[str, PathContent]:
-    """Return what each path of the copy would hold, as `Snapshot.contents` has it."""
-    plan = plan_copy(project, files, leave_out)
-    return {name: content_of(origin) for name, origin in plan.items()}
-
-
-def content_of(origin: PathOrigin) -> PathContent:
-    """Hash a file. A link's target and a directory's None stand for themselves."""
-    if isinstance(origin, Path):
-        return sha256_of(origin), is_executable(origin)
-    return origin
+    origins.update(dict.fromkeys(_directories_of(origins)))
+    return {name: origins[name] for name in sorted_as_paths(origins)}
 
 
-def is_executable(path: Path) -> bool:
-    return bool(path.stat().st_mode & stat.S_IXUSR)
+def _directories_of(names: Collection[str]) -> set[str]:
+    """Return every directory that holds any of these paths, however deep."""
+    directories = set()
+    for directory in {name.rpartition("/")[0] for name in names}:
+        while directory and directory not in directories:
+            directories.add(directory)
+            directory = directory.rpartition("/")[0]
+    return directories
 
 
 @dataclass
-class _CopyPlan:
-    """The paths that have been planned so far."""
+class _LinkedPaths:
+    """The paths of the copy that are links in the project, or that links bring into it."""
 
     project: Path
     left_out: set[Path]
     origins: dict[Path, PathOrigin] = field(default_factory=dict)
-    links: set[Path] = field(default_factory=set)
-    """The paths that are links in the original, whatever they become in the copy."""
 
     def add(self, source: Path, name: Path, roots: Mapping[Path, Path]) -> None:
         """Plan one path. `roots` gives the copy's name for each real directory on the way to it."""
         if source.is_symlink():
-            self.links.add(name)
             self._add_link(source, name, roots)
         elif source.is_file():
-            self.origins[name] = source
+            self.origins[name] = (str(source), source.stat())
         elif source.is_dir():
             self.origins[name] = None
             for child in source.iterdir():

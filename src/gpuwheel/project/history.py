@@ -1,16 +1,33 @@
 """Give a project's copy its git history, and find submodules that are not checked out."""
 
+import json
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.core.errors import InputError, Location
+from gpuwheel.core.files import digest_of
+from gpuwheel.core.own_files import own_files_digest
 from gpuwheel.core.process import CommandError, capture
 from gpuwheel.project.metadata import read_metadata
+from gpuwheel.project.tables import load_table, save_table
 
 logger = logging.getLogger(__name__)
 
 _SUBMODULE_MODE = "160000"
 _NO_HISTORY_TIP = "Commit first, or set `git = false` under [project]."
+# These settings decide which files git counts as modified.
+_COPIED_SETTINGS = ("core.autocrlf", "core.filemode")
+
+
+@dataclass(frozen=True)
+class CopiedHistory:
+    """What git says in a project's copy. It is empty if the copy is no repository."""
+
+    description: str
+    """The output of `git describe`."""
+    state: dict[str, str]
+    """All that a build can learn from git."""
 
 
 def wants_history(git_setting: bool | None, project: Path) -> bool:
@@ -42,7 +59,7 @@ def git_state(project: Path, commit: str = "HEAD") -> dict[str, str]:
         raise InputError(message, tip=_NO_HISTORY_TIP, where=Location(project)) from None
 
 
-def visible_git_state(copy: Path) -> dict[str, str]:
+def _visible_git_state(copy: Path) -> dict[str, str]:
     """Describe all that a build can learn from the repository that `add_history` gave its copy."""
     return {
         **git_state(copy),
@@ -53,18 +70,24 @@ def visible_git_state(copy: Path) -> dict[str, str]:
     }
 
 
-def add_history(project: Path, copy: Path) -> str:
+def add_history(project: Path, copy: Path, files_digest: str | None = None) -> CopiedHistory:
     """Make the copy a git repository, for a build that takes its version from git.
 
-    Return the output of `git describe`, or an empty string if the project is not the root of a
-    repository. Hooks, remotes and credentials are not copied.
+    Nothing is done if the project is not the root of a repository. Hooks, remotes and credentials
+    are not copied. Given the digest of the copy's files, the result is kept for
+    `remembered_history`.
     """
     if not (project / ".git").exists():
         logger.debug("Copying no git history, since %s is not the root of a repository", project)
-        return ""
+        return CopiedHistory("", {})
+    origin = _origin_of_history(project, files_digest) if files_digest else None
     try:
         _clone_into(project, copy)
-        _ignore_uncopied_files(project, copy)
+        missing = [name for name in _git(copy, "ls-files", "-z", "--deleted").split("\0") if name]
+        uncopied = _existing(project, missing)
+        # This stops git from taking what gpuwheel left out, such as the lock, for deleted.
+        names = "".join(f"{name}\0" for name in uncopied)
+        _git(copy, "update-index", "--assume-unchanged", "-z", "--stdin", stdin=names)
         description = _git(
             copy, "describe", "--tags", "--long", "--always", "--dirty", "--abbrev=40"
         )
@@ -74,7 +97,52 @@ def add_history(project: Path, copy: Path) -> str:
             tip=_NO_HISTORY_TIP,
             where=Location(project),
         ) from None
-    return description.strip()
+    history = CopiedHistory(description.strip(), _visible_git_state(copy))
+
+    # A commit may have been made during the clone.
+    if files_digest and origin and origin == _origin_of_history(project, files_digest):
+        found = [history.description, history.state, missing, uncopied]
+        save_table(_table_key(project), {origin: json.dumps(found)})
+    return history
+
+
+def remembered_history(project: Path, files_digest: str) -> CopiedHistory | None:
+    """Return what `add_history` last gave, if neither the files nor the repository have changed."""
+    origin = _origin_of_history(project, files_digest)
+    found = load_table(_table_key(project)).get(origin) if origin else None
+    if not found:
+        return None
+    description, state, missing, uncopied = json.loads(found)
+    if _existing(project, missing) != uncopied:
+        return None
+    return CopiedHistory(description, state)
+
+
+def _table_key(project: Path) -> object:
+    return ["copied history", str(project)]
+
+
+def _origin_of_history(project: Path, files_digest: str) -> str | None:
+    """Return a digest of all that decides a copy's history, or None if git cannot tell it."""
+    try:
+        answers = [
+            _git(project, "--version"),
+            _git(project, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD"),
+            # Its length grows with the repository.
+            _git(project, "-c", "core.abbrev=auto", "rev-parse", "--short", "HEAD"),
+            # A clone gets no other references.
+            _git(project, "for-each-ref", "refs/heads", "refs/tags"),
+            *(_git(project, "config", "--default=", setting) for setting in _COPIED_SETTINGS),
+        ]
+        shallow = project / _git(project, "rev-parse", "--git-path", "shallow").strip()
+        answers.append(shallow.read_text() if shallow.exists() else "")
+    except (CommandError, OSError):
+        return None
+    return digest_of([own_files_digest(), files_digest, answers])
+
+
+def _existing(project: Path, names: list[str]) -> list[str]:
+    return [name for name in names if (project / name).exists()]
 
 
 def _git(directory: Path, *arguments: str | Path, stdin: str = "") -> str:
@@ -88,21 +156,12 @@ def _clone_into(project: Path, copy: Path) -> None:
     _git(copy, "config", "--file=.git/config", "core.bare", "false")
     _git(copy, "config", "--remove-section", "remote.origin")
 
-    # These settings decide which files git counts as modified.
-    for setting in ("core.autocrlf", "core.filemode"):
+    for setting in _COPIED_SETTINGS:
         value = _git(project, "config", "--default=", setting).strip()
         if value:
             _git(copy, "config", setting, value)
 
     _git(copy, "reset", "--quiet")  # A bare clone has no index.
-
-
-def _ignore_uncopied_files(project: Path, copy: Path) -> None:
-    """Stop git from taking what gpuwheel left out of the copy, such as the lock, for deleted."""
-    missing = _git(copy, "ls-files", "-z", "--deleted").split("\0")
-    uncopied = [name for name in missing if name and (project / name).exists()]
-    names = "".join(f"{name}\0" for name in uncopied)
-    _git(copy, "update-index", "--assume-unchanged", "-z", "--stdin", stdin=names)
 
 
 def empty_submodules(project: Path) -> list[str]:

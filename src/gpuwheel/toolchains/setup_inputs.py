@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuwheel.core.files import digest_of, sha256_of
 from gpuwheel.matrix.schema import Settings
 from gpuwheel.project.contents import plan_copy
-from gpuwheel.project.listing import list_project
+from gpuwheel.project.listing import list_file_statuses
 
 _PATH_LIKE_WORD = re.compile(r"[\w.+/-]*\w[\w.+/-]*")
 # A larger file is data rather than a script, and names nothing.
@@ -50,8 +50,8 @@ def setup_inputs_digest(settings: Settings, project: Path, leave_out: Collection
 
 def _project_files(project: Path, leave_out: Collection[Path]) -> dict[Path, Path]:
     """Return the real file behind each name in the project's copy, following its links."""
-    plan = plan_copy(project, list_project(project, leave_out).files, leave_out)
-    files = {Path(name): origin for name, origin in plan.items() if isinstance(origin, Path)}
+    plan = plan_copy(project, list_file_statuses(project, leave_out), leave_out)
+    files = {Path(name): Path(each[0]) for name, each in plan.items() if isinstance(each, tuple)}
     for name, origin in plan.items():
         if not isinstance(origin, str):
             continue

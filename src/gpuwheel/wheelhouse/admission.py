@@ -252,7 +252,7 @@ def _replace_sdist(candidate: Candidate, record: BuildRecord, directory: CellDir
     path = directory.path / record.file
     with atomic_write(path) as scratch:
         shutil.copyfile(candidate.path, scratch)
-    record.write(directory.path / f"{project}.{RECORD_NAME}")
+    record.write(sdist_record_path(path))
     for other in list(directory.path.glob(f"*{SDIST_SUFFIX}")):
         if other != path and _project_of_sdist(other) == project:
             logger.debug("removing %s, an sdist of another version", other)
@@ -265,6 +265,11 @@ def _replace_sdist(candidate: Candidate, record: BuildRecord, directory: CellDir
                 other.unlink()
                 (directory.path / earlier.file).unlink(missing_ok=True)
     return path
+
+
+def sdist_record_path(sdist: Path) -> Path:
+    """Return where the record of an sdist in the wheelhouse lies."""
+    return sdist.with_name(f"{_project_of_sdist(sdist)}.{RECORD_NAME}")
 
 
 def _project_of_sdist(path: Path) -> str:

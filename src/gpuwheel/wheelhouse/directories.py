@@ -147,10 +147,10 @@ class CellDirectory:
         return _read_record(self.rejected_path / RECORD_NAME)
 
     def reuse_if_unchanged(self, expected_record: object) -> Artifact | None:
-        """Return the artifact if it is intact and its record, as JSON, is the expected one.
+        """Return the artifact if it is intact and its record is the expected one.
 
-        In that case whatever other builds have left in the directory is removed, as it would be
-        after a fresh build. The caller must hold the lock.
+        That is given as its fingerprint, or whole as JSON. If so, whatever other builds have left
+        in the directory is removed, as after a fresh build. The caller must hold the lock.
         """
         if not expected_record:
             return None
@@ -159,7 +159,7 @@ class CellDirectory:
         except InputError:
             logger.debug("not reusing %s: its build record is unreadable", self.path)
             return None
-        if not artifact or not artifact.is_intact or artifact.record.as_json() != expected_record:
+        if not artifact or not artifact.is_intact or not _is_expected(artifact, expected_record):
             logger.debug("not reusing %s: its artifact is missing or has changed", self.path)
             return None
         logger.debug("reusing %s", artifact.path)
@@ -205,6 +205,12 @@ class CellDirectory:
             logger.debug("setting %s aside as superseded", path)
             self.superseded_path.mkdir(exist_ok=True)
             path.replace(self.superseded_path / path.name)
+
+
+def _is_expected(artifact: Artifact, expected_record: object) -> bool:
+    if isinstance(expected_record, str):
+        return artifact.record.fingerprint() == expected_record
+    return artifact.record.as_json() == expected_record
 
 
 def _suffix_of(name: str) -> str:

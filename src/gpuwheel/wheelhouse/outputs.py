@@ -16,22 +16,28 @@ from packaging.utils import canonicalize_name
 from gpuwheel.core.errors import InputError
 from gpuwheel.project.pyproject import read_pyproject
 from gpuwheel.project.repository import git_fields, repository_root
+from gpuwheel.project.snapshot import Snapshot
 
 _FIRST_BYTES = 512
 _KIT_RESULTS = re.compile(rb'\{\s*("schema": \d+,\s*)?"results": \[\s*\{.*"cell"', re.DOTALL)
 _DISTRO_SUFFIXES = (".rpm", ".deb", ".zip")
+_TELLING_SUFFIXES = (".json", ".whl", ".pyz", ".html")
 
 
-def find_outputs(folder: Path, names: Collection[str], wheelhouse: Path) -> set[str]:
-    """Return the files and directories among a folder's files that gpuwheel has written."""
+def find_outputs(snapshot: Snapshot, names: Collection[str], wheelhouse: Path) -> set[str]:
+    """Return the files and directories among a snapshot's files that gpuwheel has written."""
     outputs: set[PurePosixPath] = set()
+    packages = [PurePosixPath(name) for name in names if name.endswith(_DISTRO_SUFFIXES)]
+    if packages:
+        built = {path.name for path in wheelhouse.glob("*/*/*")}
+        outputs.update(path for path in packages if path.suffix and path.name in built)
+
+    folder = snapshot.current_folder
     for name in names:
-        path = PurePosixPath(name)
-        if path.suffix in _DISTRO_SUFFIXES:
-            if any(built.name == path.name for built in wheelhouse.glob(f"*/*/*{path.suffix}")):
-                outputs.add(path)
-        elif path.suffix in (".json", ".whl", ".pyz", ".html") and (folder / name).is_file():
-            outputs.update(_outputs_shown_by(path, folder))
+        if name.endswith(_TELLING_SUFFIXES) and snapshot.file_behind(name):
+            # The folder may be the project itself, in which a file can go at any moment.
+            with contextlib.suppress(FileNotFoundError):
+                outputs.update(_outputs_shown_by(PurePosixPath(name), folder))
     return {str(path) for path in outputs if path.name}
 
 

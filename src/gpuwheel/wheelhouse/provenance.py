@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from gpuwheel.core import registry
 from gpuwheel.core.files import digest_of, sha256_of
@@ -54,7 +54,11 @@ class SourceFiles:
 
 def is_under(name: str, paths: Collection[str]) -> bool:
     """Say whether a path is one of these, or lies in one of them."""
-    return name in paths or any(str(parent) in paths for parent in PurePosixPath(name).parents)
+    while name:
+        if name in paths:
+            return True
+        name = name.rpartition("/")[0]
+    return "." in paths
 
 
 def read_source(
@@ -68,7 +72,7 @@ def read_source(
     converted = host_conversions(project)
     files = {}
     for name, content in snapshot.contents.items():
-        if content is None or "__pycache__" in name.split("/"):
+        if content is None or "/__pycache__/" in f"/{name}/":
             continue
         if isinstance(content, str):
             # Where a checkout cannot have links, git writes a file that holds the link's target.
@@ -77,7 +81,7 @@ def read_source(
         else:
             sha256, is_executable = content
         if name in converted.crlf and not isinstance(content, str):
-            text = (snapshot.folder / name).read_bytes()
+            text = snapshot.read(name)
             sha256 = hashlib.sha256(text.replace(b"\r\n", b"\n")).hexdigest()
         # Windows calls a file executable for its suffix alone.
         is_executable = (is_executable and sys.platform != "win32") or name in converted.executable
@@ -88,7 +92,7 @@ def read_source(
         git = {"commit": history["commit"], "tags": _short_digest(history["tags"])}
     elif matrix.resolve().is_relative_to(project):
         files.pop(matrix.resolve().relative_to(project).as_posix(), None)
-    outputs = find_outputs(snapshot.folder, files, wheelhouse)
+    outputs = find_outputs(snapshot, files, wheelhouse)
     return SourceFiles(files, git).without(outputs | admitted_copies(project, files, wheelhouse))
 
 

@@ -4,6 +4,9 @@ Other releases of gpuwheel read and write these files too. A field may be added,
 renamed or removed without a new schema number.
 """
 
+import contextlib
+import functools
+import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -29,6 +32,10 @@ SCHEMA = 1
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 # A record may come from another machine, and must not point outside its own directory.
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[^/\\]*$")]
+
+_SOURCE_FILES_START = b'\n  "source_files": {\n'
+_SOURCE_FILES_END = b"\n  }"
+_STAND_IN = b'"": ""'
 
 
 class ArtifactKind(StrEnum):
@@ -218,6 +225,33 @@ class BuildRecord(Stamp):
     load_findings: list[dict[str, Any]] = []
     """The findings of that load before waivers, since the gate cannot repeat it."""
 
+    @classmethod
+    def read(cls, path: Path, description: str) -> Self:
+        """Read and validate a record.
+
+        The cells of a project all list the same `source_files`, which can be nearly all of a
+        record. So where a record is laid out as gpuwheel writes it, that list is parsed once for
+        all of them, and they share the result.
+        """
+        # Any other layout, and any fault, is left to the general reader, which explains it.
+        with contextlib.suppress(OSError, ValueError, InputError):
+            before, start, rest = path.read_bytes().partition(_SOURCE_FILES_START)
+            listed, end, after = rest.partition(_SOURCE_FILES_END)
+            if start and end:
+                data = json.loads(before + start + _STAND_IN + end + after)
+                if isinstance(data, dict) and data.get("source_files") == {"": ""}:
+                    _refuse_newer_schema(data, path, description)
+                    source_files = _parse_source_files(listed)
+                    record = cls.model_validate(data)
+                    return record.model_copy(update={"source_files": source_files})
+        return super().read(path, description)
+
+    def fingerprint(self) -> str:
+        """Return a digest of the whole record, which is quick even with many `source_files`."""
+        others = self.model_dump(mode="json", by_alias=True, exclude={"source_files"})
+        files = "\0".join([*self.source_files, *self.source_files.values()])
+        return digest_of([others, hashlib.sha256(files.encode(errors="surrogatepass")).hexdigest()])
+
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, data: object) -> object:
@@ -251,6 +285,15 @@ class BuildRecord(Stamp):
         """Return the findings of the audit, each pointing to where the artifact lies."""
         location = Location(path)
         return [replace(Finding.from_json(stored), where=location) for stored in self.findings]
+
+
+@functools.lru_cache(maxsize=4)
+def _parse_source_files(members: bytes) -> dict[str, str]:
+    """Parse what stands between the braces of `source_files`, or raise ValueError."""
+    files: dict[str, str] = json.loads(b"{" + members + b"}")
+    if not all(isinstance(digest, str) for digest in files.values()):
+        raise ValueError("a digest is not text")
+    return files
 
 
 def _fields_missing_from_0_1_0(record: Mapping[str, Any]) -> dict[str, object]:

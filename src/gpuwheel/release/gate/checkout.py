@@ -17,7 +17,7 @@ from gpuwheel.project.history import git_state, wants_history
 from gpuwheel.project.metadata import read_metadata
 from gpuwheel.project.repository import export_commit, git, repository_root, resolve_commit
 from gpuwheel.project.smoke_tests import SmokeFileReader
-from gpuwheel.project.snapshot import Snapshot, take_snapshot
+from gpuwheel.project.snapshot import Snapshot, hash_project
 from gpuwheel.toolchains.lockfile import read_lock
 from gpuwheel.toolchains.model import LockedToolchain
 from gpuwheel.toolchains.other_hosts import request_here
@@ -162,7 +162,7 @@ class Checkout:
         ]
 
     def snapshot(self, cell: Cell) -> Snapshot:
-        """Return a copy of what a build of the cell would be given."""
+        """Return what a build of the cell would be given."""
         return self._snapshot(self.source_root(cell))
 
     def _take_snapshot(self, project: Path) -> Snapshot:
@@ -171,7 +171,8 @@ class Checkout:
         if self.export:
             outputs += [self.export.relocate(path) for path in outputs]
         directory = self._cleanup.enter_context(scratch_directory())
-        return take_snapshot(project, directory, outputs)
+        # Every file is read, since a verdict must not rest on what an earlier run has remembered.
+        return hash_project(project, directory, outputs, use_index=False)
 
     def source(self, cell: Cell) -> SourceFiles:
         """Describe the files from which the cell would be built."""
@@ -196,11 +197,13 @@ class Checkout:
         That is gpuwheel's outputs, a noxfile that runs it, and any one other matrix.
         """
         snapshot = self._snapshot(project)
-        outputs = find_outputs(snapshot.folder, snapshot.contents, self._out) | set(left_out)
+        outputs = find_outputs(snapshot, snapshot.contents, self._out) | set(left_out)
         choices = [outputs]
-        for path in snapshot.folder.glob("*.toml"):
-            if path.is_file() and b"[[build]]" in path.read_bytes():
-                choices.append(outputs | {path.name})
+        for name in snapshot.contents:
+            is_toml_at_top = name.endswith(".toml") and "/" not in name
+            file = snapshot.file_behind(name) if is_toml_at_top else None
+            if file and b"[[build]]" in snapshot.read(file):
+                choices.append(outputs | {name})
         if "noxfile.py" in snapshot.contents:
             choices += [paths | {"noxfile.py"} for paths in choices]
         return {snapshot.digest, *(_digest_without(snapshot, paths) for paths in choices)}
