@@ -1,6 +1,7 @@
-"""`build` on workload/, against a shell loop over cibuildwheel, and that loop with sccache.
+"""The table of build times, each a ratio to a peer in the same run.
 
-All run in Docker, with the same images, installed toolchains, variables and cores.
+On workload/, the peer is a shell loop over cibuildwheel. Both run in Docker, with the same images,
+installed toolchains, variables and cores.
 """
 
 import argparse
@@ -9,34 +10,29 @@ import json
 import shlex
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 import uuid
 from pathlib import Path
 
+import shard_speed
 import tomli_w
+import torch_speed
+import tree_speed
+from timing import timed
 
 from gpuwheel.build.budget import host_budget
-from gpuwheel.build.compile_cache.sccache import sccache_program
 from gpuwheel.build.variables import build_variables
 from gpuwheel.matrix.load import load_matrix
 from gpuwheel.runners.container import connect
 from gpuwheel.toolchains.cells import for_building, read_toolchains
 from objects import device_code, stored
 
+WORKLOAD = Path(__file__).with_name("workload")
+CASES = ("cell", "matrix", "tree", "torch", "shards")
 ONE_CELL = "linux-x86_64-cu130-cp312"
 REPAIR = "auditwheel repair --plat manylinux_2_28_x86_64 --exclude 'libcu*' -w {dest_dir} {wheel}"
-
-
-def timed(*command, **options):
-    """Run a command, and return the seconds that it took and what it printed."""
-    start = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    if done.returncode:
-        sys.exit(done.stdout[-3000:] + done.stderr[-3000:])
-    return time.perf_counter() - start, done.stdout
 
 
 class Bench:
@@ -44,8 +40,7 @@ class Bench:
 
     def __init__(self, directory, cleanup):
         self.directory = directory
-        self.cleanup = cleanup
-        self.project = shutil.copytree(Path(__file__).with_name("workload"), directory / "project")
+        self.project = shutil.copytree(WORKLOAD, directory / "project")
         timed(sys.executable, "-m", "gpuwheel", "lock", cwd=self.project)
         self.matrix = load_matrix(self.project / "gpuwheel.toml")
         runner = cleanup.enter_context(connect("docker"))
@@ -58,7 +53,15 @@ class Bench:
             request = toolchain.run_request(runner, lambda line: None, variables)
             options = cleanup.enter_context(runner.create_arguments(request))
             self.containers[cell.id] = (request.image, options)
+        self._warm_up()
+
+    def _warm_up(self):
+        """Build without kernels, so that no timed build downloads or makes an image."""
         self.go_cold()
+        self.edit("src/product.cuh", "list_row<T, Rows, 2, 4, 6>(found + count)", "Rows + !found")
+        self.gpuwheel()
+        self.loop([ONE_CELL])
+        shutil.copytree(WORKLOAD, self.project, dirs_exist_ok=True)
 
     def go_cold(self):
         """Make the next build miss both the cache of wheels and the compile cache."""
@@ -79,13 +82,11 @@ class Bench:
         seconds, _ = timed(sys.executable, "-m", "gpuwheel", *command, cwd=self.project)
         return seconds, device_code(stored(self.objects) - before, "product")
 
-    def loop(self, only=(), *, sccache=False):
+    def loop(self, only=()):
         """Build the cells with one cibuildwheel after another, and return the time."""
         configs = Path(tempfile.mkdtemp(dir=self.directory))
         for cell in self.matrix.select(only):
             tag, options = self.containers[cell.id]
-            if sccache:
-                options = [*options, *self._sccache_options(configs.name)]
             settings = {
                 "build": f"{cell.python_tag}-manylinux_x86_64",
                 "container-engine": {
@@ -107,18 +108,6 @@ class Bench:
         script = f'for f in "$0"/*.toml; do {one}; done'
         return timed("sh", "-ec", script, configs, cwd=self.project)[0]
 
-    def _sccache_options(self, volume):
-        """Return the options that give a container sccache, with its objects in a volume."""
-        self.cleanup.callback(
-            subprocess.run, ["docker", "volume", "rm", "-f", volume], capture_output=True
-        )
-        return [
-            f"--volume={sccache_program()}:/sccache:ro",
-            f"--volume={volume}:/objects",
-            "--env=SCCACHE_DIR=/objects",
-            *(f"--env=CMAKE_{name}_COMPILER_LAUNCHER=/sccache" for name in ("CXX", "CUDA")),
-        ]
-
     def containers_since(self, start):
         period = [f"--since={start}", f"--until={time.time()}", "--format={{json .}}"]
         events = timed("docker", "events", "--filter=type=container", *period)[1].splitlines()
@@ -129,8 +118,9 @@ class Bench:
         path.write_text(path.read_text().replace(old, new))
 
 
-def row(case, seconds, result):
-    print(f"| {case} | {seconds:.{1 if seconds < 100 else 0}f} s | {result} |", flush=True)
+def row(case, ratio, target, times):
+    verdict = "met" if round(ratio, 2) <= target else "**missed**"
+    print(f"| {case} | {ratio:.2f}× | ≤ {target}×, {verdict} | {times} |", flush=True)
 
 
 def compiled(code):
@@ -138,7 +128,6 @@ def compiled(code):
 
 
 def one_cell(bench, rounds):
-    """Compare a cold build of one cell with bare cibuildwheel."""
     ours = []
     bare = []
     for _ in range(rounds):
@@ -147,52 +136,79 @@ def one_cell(bench, rounds):
         bare.append(bench.loop([ONE_CELL]))
     took = statistics.median(ours)
     peer = statistics.median(bare)
-    row("One cold cell", took, f"{took / peer:.2f}× bare cibuildwheel ({peer:.1f} s)")
+    case = "One cold cell, all checks included, against bare cibuildwheel"
+    row(case, took / peer, 1.15, f"{took:.1f} s against {peer:.1f} s")
 
 
-def whole_matrix(bench, *, peers):
-    """Time the whole matrix: cold, unchanged, and after two small edits."""
+def whole_matrix(bench, *, with_peer):
+    """Time the whole matrix: cold, and after an edit. Check that it does nothing twice."""
     bench.go_cold()
-    took, code = bench.gpuwheel()
-    result = f"{sum(code.values())} files of device code compiled"
-    if peers:
-        plain = bench.loop()
-        cached = bench.loop(sccache=True)
-        result = (
-            f"{took / plain:.2f}× the plain loop ({plain:.0f} s), "
-            f"{took / cached:.2f}× the loop with sccache ({cached:.0f} s)"
-        )
-    row(f"Cold, {len(bench.matrix.cells)} cells", took, result)
+    cold, _ = bench.gpuwheel()
+    if with_peer:
+        loop = bench.loop()
+        case = f"Cold, {len(bench.matrix.cells)} cells, against a loop over cibuildwheel"
+        row(case, cold / loop, 0.18, f"{cold:.0f} s against {loop:.0f} s")
+
     start = time.time()
-    took = statistics.median(bench.gpuwheel()[0] for _ in range(5))
-    row("Nothing changed", took, f"{bench.containers_since(start)} containers started")
+    bench.gpuwheel()
+    if bench.containers_since(start):
+        sys.exit("A build with nothing changed has started a container.")
+
     bench.edit("tiles/__init__.py", "__all__", "VERSION = 1\n__all__")
     took, code = bench.gpuwheel()
-    row("One Python file changed", took, f"{compiled(code)} compiled")
+    times = f"{took:.1f} s against {cold:.0f} s; {compiled(code)} compiled"
+    row("One Python file edited, against our own cold build", took / cold, 0.25, times)
+
     bench.edit("gpuwheel.toml", "8.0;", "8.0;8.6;")
     took, code = bench.gpuwheel()
-    row("One target added, sm_86", took, f"{compiled(code)} compiled")
+    times = f"{took:.0f} s against {cold:.0f} s; {compiled(code)} compiled"
+    print(f"| The target sm_86 added, against the same | {took / cold:.2f}× | | {times} |")
+
+
+def large_tree(directory):
+    small, large = tree_speed.measure(directory)
+    times = f"{large:.2f} s against {small:.2f} s"
+    row("Nothing changed, 20,000 files against 5", large / small, 2, times)
+
+
+def three_pythons(directory):
+    one, three = torch_speed.measure(directory)
+    times = f"{three:.0f} s against {one:.0f} s"
+    row("A PyTorch extension for three Pythons, against one", three / one, 1.5, times)
+
+
+def shards(directory):
+    times = shard_speed.measure(directory)
+    case = (
+        f"{shard_speed.FILES} CUDA files in {shard_speed.SHARDS} shards: "
+        "the slowest shard plus the final build, against one whole build"
+    )
+    each = ", ".join(f"{seconds:.1f}" for seconds in times.shards)
+    details = f"Shards of {each} s, then {times.final:.1f} s, against {times.whole:.0f} s"
+    row(case, times.sharded / times.whole, 0.45, details)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--rounds", type=int, default=3, help="how often to build the one cold cell; 0 skips it"
-    )
-    parser.add_argument(
-        "--matrix",
-        choices=["peers", "alone", "no"],
-        default="peers",
-        help="build the whole matrix with the loops for comparison, without them, or not at all",
-    )
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--rounds", type=int, default=3, help="how often to build the one cell")
+    parser.add_argument("--no-loop", action="store_true", help="leave out the slowest peer")
     args = parser.parse_args()
+
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as cleanup:
-        bench = Bench(Path(scratch), cleanup)
-        print(f"| Case, on {host_budget().cores} cores | Time | Result |\n|---|---|---|")
-        if args.rounds:
-            one_cell(bench, args.rounds)
-        if args.matrix != "no":
-            whole_matrix(bench, peers=args.matrix == "peers")
+        directory = Path(scratch)
+        print(f"| Case, on {host_budget().cores} cores | Ratio | Target | Times |")
+        print("|---|---|---|---|", flush=True)
+        if "matrix" in args.cases or "cell" in args.cases:
+            bench = Bench(directory, cleanup)
+            if "cell" in args.cases:
+                one_cell(bench, args.rounds)
+            if "matrix" in args.cases:
+                whole_matrix(bench, with_peer=not args.no_loop)
+        for name, case in {"tree": large_tree, "torch": three_pythons, "shards": shards}.items():
+            if name in args.cases:
+                (directory / name).mkdir()
+                case(directory / name)
 
 
 if __name__ == "__main__":
