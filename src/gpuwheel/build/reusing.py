@@ -3,12 +3,11 @@
 import contextlib
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from gpuwheel.build.context import CellBuild
+from gpuwheel.build.preparing import CellPreparer
 from gpuwheel.build.results import CellResult
 from gpuwheel.build.sdist import needs_building
-from gpuwheel.build.sources import ProjectSnapshots
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.wheelhouse.directories import Wheelhouse
 from gpuwheel.wheelhouse.records import ArtifactKind
@@ -19,8 +18,7 @@ logger = logging.getLogger(__name__)
 def reuse_or_copy(
     builds: Mapping[str, CellBuild],
     reuse: Callable[[CellBuild], CellResult | None],
-    snapshots: ProjectSnapshots,
-    wheelhouse: Wheelhouse,
+    preparer: CellPreparer,
 ) -> tuple[dict[str, CellBuild], dict[str, CellResult]]:
     """Return the builds, and the results of those that need no compiling, both by cell id.
 
@@ -37,17 +35,16 @@ def reuse_or_copy(
             if result := reuse(build):
                 results[build.cell.id] = result
 
-        for build in _in_need_of_a_copy(builds, results, wheelhouse):
+        for build in _in_need_of_a_copy(builds, results, preparer.wheelhouse):
             # The build will meet the same error, and record it.
             with contextlib.suppress(GpuwheelError, OSError):
-                snapshots.copy(build.cell)
+                preparer.snapshots.copy(build.cell)
 
         pending = []
         for build in builds.values():
-            source = snapshots.of(build.cell)
-            if source is not build.source:
+            if preparer.snapshots.of(build.cell) is not build.source:
                 logger.debug("%s: starting again, since its project has changed", build.name)
-                pending.append(replace(build, source=source))
+                pending.append(preparer.lock_and_copy(build.cell))
         builds |= {build.cell.id: build for build in pending}
     return builds, results
 

@@ -10,7 +10,8 @@ from gpuwheel.core.cache import cache_dir, scratch_directory
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.project.history import wants_history
-from gpuwheel.project.snapshot import Snapshot, hash_project, take_snapshot
+from gpuwheel.project.snapshot import ProjectCopy, Snapshot, hash_project, take_snapshot
+from gpuwheel.toolchains.setup_inputs import SnapshotSetupInputs
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class ProjectSnapshots:
         self._cleanup = cleanup
         self.use_cache = use_cache
         self._snapshots: dict[object, Snapshot] = {}
+        self._setup_inputs: dict[ProjectCopy, SnapshotSetupInputs] = {}
 
     def of(self, cell: Cell) -> Snapshot:
         """Return the snapshot of the cell's project."""
@@ -51,6 +53,13 @@ class ProjectSnapshots:
         """
         self._snapshots[_key_of(cell)] = self.of(cell).copied()
         return self.of(cell)
+
+    def setup_digest(self, cell: Cell) -> str:
+        """Return the digest of all in the cell's snapshot that its `setup` commands name."""
+        snapshot = self.of(cell)
+        if snapshot.copy not in self._setup_inputs:
+            self._setup_inputs[snapshot.copy] = SnapshotSetupInputs(snapshot, self._matrix.path)
+        return self._setup_inputs[snapshot.copy].digest(cell.settings)
 
     def taken(self) -> list[Snapshot]:
         """Return the snapshots that have been taken so far."""

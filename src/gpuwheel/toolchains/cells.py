@@ -10,7 +10,7 @@ To run something with a cell's toolchain:
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpuwheel.core.cache import cache_dir
@@ -96,18 +96,29 @@ def _entries_that_decide(matrix: Matrix, cells: Sequence[Cell]) -> list[LockedTo
 
 
 def toolchain_for(
-    matrix: Matrix, cell: Cell, request: ToolchainRequest, locked: LockedToolchain
+    matrix: Matrix,
+    cell: Cell,
+    request: ToolchainRequest,
+    locked: LockedToolchain,
+    setup_digest: Callable[[Cell], str] | None = None,
 ) -> Toolchain:
-    """Join a cell's request, its lock entry and its `setup` commands. Nothing is installed."""
+    """Join a cell's request, its lock entry and its `setup` commands. Nothing is installed.
+
+    `setup_digest` gives the digest of what `setup` names, if the caller has hashed the project.
+    """
     setup = cell.settings.setup
     if not setup:
         return Toolchain(request, locked, fixed_paths=request.traits.has_own_system)
-    leave_out = [matrix.path, matrix.lock_path, cache_dir()]
+    if setup_digest:
+        setup_files = setup_digest(cell)
+    else:
+        leave_out = [matrix.path, matrix.lock_path, cache_dir()]
+        setup_files = setup_inputs_digest(cell.settings, matrix.source_root(cell), leave_out)
     return Toolchain(
         request,
         locked,
         setup=setup,
-        setup_files=setup_inputs_digest(cell.settings, matrix.source_root(cell), leave_out),
+        setup_files=setup_files,
         setup_variables=cell.settings.pass_env,
     )
 
