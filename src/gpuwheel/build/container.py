@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuwheel.build.cibuildwheel import build_identifier
-from gpuwheel.build.local import FRONT_END, front_end_options, refuse_pure_wheel
+from gpuwheel.build.local import UNREPAIRED, front_end, refuse_pure_wheel
 from gpuwheel.build.repair import REPAIR_VARIABLES
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.process import Command
@@ -36,14 +36,15 @@ class ContainerBuildEngine:
     def check_can_start(self) -> None:
         self.runner.check_can_start()
 
+    def wheel_command(self, workspace: Workspace) -> tuple[Workspace, Command]:
+        python = Path(workspace.toolchain.manylinux_python_home, "bin/python")
+        command = [python, *front_end(workspace, "--wheel", workspace.directory / UNREPAIRED)]
+        return _as_in_cibuildwheel(workspace), command
+
     def build_wheel(self, workspace: Workspace, repair_command: list[str]) -> None:
         """Run `before-build`, the front end and the repair tool in one container."""
-        built = workspace.inner(workspace.directory / "built")
-        python = f"{workspace.toolchain.manylinux_python_home}/bin/python"
-        # A project's own build.py would shadow `python -m build`. The front end's #! line would
-        # start the same Python by another path, which shows in the bytes of a PyTorch extension.
-        front_end = [python, str(workspace.toolchain.program(FRONT_END))]
-        front_end += [*front_end_options(workspace), "--wheel", f"--outdir={built}"]
+        workspace, command = self.wheel_command(workspace)
+        built = workspace.inner(workspace.directory / UNREPAIRED)
         deliver = f"cp {built}/*.whl {_DELIVERY_PATH}"
         if repair_command:
             settings = [f"{name}={value}" for name, value in REPAIR_VARIABLES.items()]
@@ -51,19 +52,19 @@ class ContainerBuildEngine:
             # A pure wheel is delivered as it is, since the repair tool would only fail on it.
             is_pure = f"test -e {built}/*-none-any.whl"
             deliver = f"if {is_pure}; then {deliver}; else {repair} {built}/*.whl; fi"
-        self._run(_with_delivery(_as_in_cibuildwheel(workspace)), [shlex.join(front_end), deliver])
+        self._run(_with_delivery(workspace), [_as_line(command), deliver])
         (wheel,) = workspace.output.glob("*.whl")
         refuse_pure_wheel(wheel)
 
     def build_sdist(self, workspace: Workspace) -> None:
-        output = workspace.inner(workspace.output)
-        front_end = [FRONT_END, *front_end_options(workspace), "--sdist", f"--outdir={output}"]
-        lines = [shlex.join(front_end), f"cp {output}/*.tar.gz {_DELIVERY_PATH}"]
+        lines = [
+            _as_line(front_end(workspace, "--sdist", workspace.output)),
+            f"cp {workspace.inner(workspace.output)}/*.tar.gz {_DELIVERY_PATH}",
+        ]
         self._run(_with_delivery(replace(workspace, before_build=())), lines)
 
     def run_commands(self, workspace: Workspace, commands: Sequence[Command]) -> None:
-        lines = [shlex.join(map(str, command)) for command in commands]
-        self._run(workspace, lines, fetch=[workspace.output])
+        self._run(workspace, [_as_line(command) for command in commands], fetch=[workspace.output])
 
     def run_python(self, workspace: Workspace, script: str) -> str:
         command = [str(workspace.toolchain.python), "-I", "-c", script]
@@ -121,6 +122,10 @@ class ContainerBuildEngine:
         self.runner.stream(request, workspace.log)
 
 
+def _as_line(command: Command) -> str:
+    return shlex.join(map(str, command))
+
+
 def _copy_of(workspace: Workspace, directory: Path) -> DirectoryCopy:
     return DirectoryCopy(directory, workspace.inner(directory))
 
@@ -161,4 +166,5 @@ def _as_in_cibuildwheel(workspace: Workspace) -> Workspace:
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "PIP_ROOT_USER_ACTION": "ignore",
     }
-    return _with_wheels_python_first(workspace).adding(variables)
+    # The matrix's `env` wins.
+    return _with_wheels_python_first(workspace.adding({**variables, **workspace.variables}))

@@ -39,6 +39,12 @@ class BuildEngine(Protocol):
     def check_can_start(self) -> None:
         """Raise `EngineError` if the engine cannot run anything. This may start a container."""
 
+    def wheel_command(self, workspace: Workspace) -> tuple[Workspace, Command]:
+        """Return the workspace and the front end's command with which `build_wheel` compiles.
+
+        Given to `run_commands`, they make the same calls of the compilers.
+        """
+
     def build_wheel(self, workspace: Workspace, repair_command: list[str]) -> None:
         """Compile and repair the project, leaving one wheel in the workspace's `output`.
 

@@ -18,11 +18,21 @@ from gpuwheel.toolchains.toolchain import Toolchain
 FRONT_END = "pyproject-build"
 """The program of pypa/build. A project's own build.py would shadow `python -m build`."""
 
+UNREPAIRED = "built"
+"""The directory of a workspace in which the front end leaves its wheel."""
+
 
 def front_end_options(workspace: Workspace) -> list[str]:
     """Return the options that the front end gets from every engine."""
     # The toolchain already holds the locked requirements, and a build is not to fetch others.
     return ["--no-isolation", *(f"--config-setting={text}" for text in workspace.config_settings)]
+
+
+def front_end(workspace: Workspace, kind_option: str, output: Path) -> Command:
+    """Return the command that builds a wheel or an sdist into a directory of the workspace."""
+    program = workspace.toolchain.program(FRONT_END)
+    outdir = f"--outdir={workspace.container_path(output)}"
+    return [program, *front_end_options(workspace), kind_option, outdir]
 
 
 @dataclass(frozen=True)
@@ -49,13 +59,16 @@ class LocalEngine:
     def check_can_start(self) -> None:
         """Do nothing, since the host can always run a command."""
 
+    def wheel_command(self, workspace: Workspace) -> tuple[Workspace, Command]:
+        return workspace, _local_front_end(workspace, "--wheel", workspace.directory / UNREPAIRED)
+
     def build_wheel(self, workspace: Workspace, repair_command: list[str]) -> None:
         """Run `before-build`, the front end and the repair tool."""
         deadline = Deadline.after(workspace.timeout)
         run_before_build(workspace, deadline)
 
-        unrepaired = workspace.directory / "built"
-        _run(workspace, _front_end(workspace, "--wheel", unrepaired), deadline)
+        _run(*self.wheel_command(workspace), deadline)
+        unrepaired = workspace.directory / UNREPAIRED
         (wheel,) = unrepaired.glob("*.whl")
         refuse_pure_wheel(wheel)
 
@@ -67,7 +80,7 @@ class LocalEngine:
             unrepaired.rename(workspace.output)
 
     def build_sdist(self, workspace: Workspace) -> None:
-        command = _front_end(workspace, "--sdist", workspace.output)
+        command = _local_front_end(workspace, "--sdist", workspace.output)
         _run(workspace, command, Deadline.after(workspace.timeout))
 
     def run_commands(self, workspace: Workspace, commands: Sequence[Command]) -> None:
@@ -103,17 +116,13 @@ def run_before_build(workspace: Workspace, deadline: Deadline) -> None:
         _run(workspace, workspace.toolchain.shell(script, workspace.directory), deadline)
 
 
-def _front_end(workspace: Workspace, kind_option: str, output: Path) -> Command:
-    """Return the command that builds a wheel or an sdist into a directory."""
-    toolchain = workspace.toolchain
-    command: list[str | Path] = []
-    if workspace.fixed_paths:
-        # The front end's own #! line would start the same Python, but by another path than
-        # a container does, and that path shows in the bytes of a PyTorch extension.
-        command.append(toolchain.python_for(_runner(workspace)))
-    command += [toolchain.program(FRONT_END), *front_end_options(workspace), kind_option]
-    command.append(f"--outdir={workspace.container_path(output)}")
-    return command
+def _local_front_end(workspace: Workspace, kind_option: str, output: Path) -> Command:
+    command = front_end(workspace, kind_option, output)
+    if not workspace.fixed_paths:
+        return command
+    # The front end's own #! line would start the same Python, but by another path than a
+    # container does, and that path shows in the bytes of a PyTorch extension.
+    return [workspace.toolchain.python_for(_runner(workspace)), *command]
 
 
 def _run(workspace: Workspace, command: Command, deadline: Deadline) -> None:

@@ -135,8 +135,11 @@ def stream(
         reader.start()
         while status is None and not log_errors and not _has_passed(deadline):
             cancelling.raise_if_cancelled()
+            # The output nearly always ends with the command. Waiting for that is cheaper, since
+            # a wait for a process with a time limit wakes up eight times meanwhile.
+            reader.join(cancelling.POLL_SECONDS)
             with contextlib.suppress(subprocess.TimeoutExpired):
-                status = child.wait(cancelling.POLL_SECONDS)
+                status = child.wait(0 if reader.is_alive() else cancelling.POLL_SECONDS)
     reader.join(_GRACE_SECONDS)
     if not reader.is_alive():
         output.close()

@@ -9,14 +9,14 @@ from gpuwheel.toolchains.model import ToolchainTree
 # whole standard library would take five times as long, for modules that no build uses.
 _IMPORT_USUAL_MODULES = """
 for name in '''
-    argparse asyncio bz2 concurrent.futures.thread configparser csv ctypes.util dataclasses decimal
-    difflib email.generator email.message email.parser email.policy fcntl filecmp fileinput
-    fractions glob graphlib gzip hashlib html.parser http.client importlib.abc importlib.metadata
-    importlib.readers importlib.resources json locale logging.handlers lzma multiprocessing.pool
-    optparse pickle pkgutil platform plistlib pprint py_compile pydoc runpy secrets shlex shutil
-    socket statistics subprocess sysconfig tarfile tempfile timeit tomllib unittest.mock
-    urllib.request uuid venv xml.etree.ElementTree zipfile __future__ encodings.cp437
-    encodings.idna encodings.utf_8_sig
+    __future__ argparse asyncio bz2 concurrent.futures.thread configparser csv ctypes.util
+    dataclasses decimal difflib email.generator email.message email.parser email.policy
+    encodings.cp437 encodings.idna encodings.utf_8_sig fcntl filecmp fileinput fractions glob
+    graphlib gzip hashlib html.parser http.client importlib.abc importlib.metadata importlib.readers
+    importlib.resources json locale logging.handlers lzma multiprocessing.pool optparse pdb pickle
+    pkgutil platform plistlib pprint py_compile pydoc runpy secrets shlex shutil socketserver
+    statistics subprocess sysconfig tarfile tempfile timeit tomllib unittest.mock urllib.request
+    uuid venv xml.etree.ElementTree zipfile
 '''.split():
     try:
         __import__(name)

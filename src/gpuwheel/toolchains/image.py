@@ -3,15 +3,21 @@
 The image holds next to nothing. The toolchain is mounted into it, and its links lead there.
 """
 
+import functools
 import io
 import tarfile
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from gpuwheel.core.files import digest_of
 from gpuwheel.toolchains.model import TOOLCHAIN_PATH, ImageSkeleton, ToolchainTree
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 # cibuildwheel runs its helpers with this Python, whatever it builds for. Any Python 3 serves.
+# gpuwheel does not run it in these images, but its users and its benchmark can.
 _UTILITY_PYTHON_HOME = "/opt/python/cp39-cp39"
 
 
@@ -29,10 +35,7 @@ class ToolchainImage:
     labels: Mapping[str, str]
 
     def containerfile(self) -> str:
-        # Jinja is slow to import, and a run that starts no container does not need it.
-        from gpuwheel.core.templating import template
-
-        return template(__package__, "Containerfile").render(
+        return _containerfile_template().render(
             description=self.skeleton.description, labels=self.labels, mount=TOOLCHAIN_PATH
         )
 
@@ -78,6 +81,14 @@ class ToolchainImage:
             for name, text in self.files().items():
                 _add_file(archive, name, text.encode())
         return rootfs.getvalue()
+
+
+@functools.cache
+def _containerfile_template() -> "Template":
+    # Jinja is slow to import, and a run that starts no container does not need it.
+    from gpuwheel.core.templating import template
+
+    return template(__package__, "Containerfile")
 
 
 def _add_file(archive: tarfile.TarFile, name: str, content: bytes) -> None:
