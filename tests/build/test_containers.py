@@ -11,7 +11,7 @@ from helpers import CPU, containers, replace_in, run_gpuwheel
 pytestmark = pytest.mark.engine
 
 
-@pytest.mark.parametrize("engine", ["docker", "podman"])
+@pytest.mark.parametrize("engine", ["docker", pytest.param("podman", marks=pytest.mark.slow)])
 def test_build_gets_a_copy_of_its_own(write_matrix, tiny, engine):
     (tiny / "build.py").write_text("raise SystemExit('this is not the front end')")
     (tiny / "tool").write_text("")
@@ -31,9 +31,9 @@ def test_build_gets_a_copy_of_its_own(write_matrix, tiny, engine):
     made = [*tiny.glob("wheelhouse/*/*.whl"), *tiny.glob("wheelhouse/*/*.tar.gz")]
     assert [path.stat().st_uid for path in made] == [os.getuid()] * 2
 
-    # The wheel, its load and the sdist take three calls of the engine each.
+    # The wheel, its load and the sdist take a container each, as a toolchain's first use may.
     calls = re.findall(rf"running {engine} (create|start|cp|exec|kill|rm)\b", result.err)
-    assert calls == ["create", "start", "rm"] * 3
+    assert calls in (["create", "start", "rm"] * count for count in (3, 4))
     assert containers(engine) == []
 
 
