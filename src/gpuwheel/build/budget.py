@@ -22,6 +22,8 @@ class Budget:
     cores: int
     memory: int
     """In bytes."""
+    shared_slots: Path | None = None
+    """The directory of the slots that hold compiles to this, while several cells are compiled."""
 
 
 def host_budget() -> Budget:

@@ -4,11 +4,11 @@ import contextlib
 import logging
 import shutil
 import time
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuwheel.build import guarding, steps
+from gpuwheel.build import costs, guarding, slots, steps
 from gpuwheel.build.aftermath import keep_trees, kept_directory
 from gpuwheel.build.cache_entries import CachedFile, CacheEntry
 from gpuwheel.build.compile_cache.counting import count_compiles
@@ -21,6 +21,7 @@ from gpuwheel.build.repair import repair_command
 from gpuwheel.build.results import BuildStatus, CellResult, record_failed_build
 from gpuwheel.build.scheduling import Retry
 from gpuwheel.build.shim.calls import read_calls
+from gpuwheel.build.shim.inside.memory import GAVE_UP
 from gpuwheel.build.shim.rules import check_calls, why_no_device_code
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core import memo
@@ -35,7 +36,22 @@ from gpuwheel.wheelhouse.records import ArtifactKind
 logger = logging.getLogger(__name__)
 
 
-def build_cell(build: CellBuild, jobs: int) -> CellResult:
+@dataclass(frozen=True, kw_only=True)
+class CompiledCell:
+    """What compiling a cell has left in the cache, which is neither stamped nor audited yet."""
+
+    body: CachedFile
+    compiled: int
+    cache_hits: int
+    peak_bytes: int | None
+    findings: tuple[Finding, ...]
+
+
+CompileStep = Callable[[CellBuild, int, CacheEntry], CompiledCell]
+"""A function that does what `compile_into_cache` does, perhaps on another machine."""
+
+
+def build_cell(build: CellBuild, jobs: int, compile_step: CompileStep | None = None) -> CellResult:
     """Bring a cell's wheel into the wheelhouse, compiling it only if no cache has it.
 
     A wheel that fails its audit or its load gives a failed result, and a build that fails raises.
@@ -52,44 +68,64 @@ def build_cell(build: CellBuild, jobs: int) -> CellResult:
         rebuild_reason = _rebuild_reason(build)
         logger.debug("%s: compiling (%s)", build.name, rebuild_reason)
         build.report_step(f"to be built: {rebuild_reason}")
-        object_server = _object_server(build)
+        product = (compile_step or compile_into_cache)(build, jobs, entry)
 
-        with steps.open_log(build) as log:
-            steps.install_toolchain(build, log)
-            with steps.open_workspace(build, jobs, log) as workspace:
-                build.source.copy_to(workspace.project)
-                toolchain_facts = steps.probe_toolchain(build, workspace)
-                with _keeping_trees(build, workspace) as watched:
-                    with (
-                        steps.saving_logs(build, watched),
-                        with_sccache(watched, object_server, entry.key) as cached,
-                        steps.equipped(build, cached) as ready,
-                        steps.watching_compilers(build, ready),
-                    ):
-                        _compile(build, ready)
-                    compiled, reused = count_compiles(workspace, object_server)
-                    build.report_step("finishing")
-                    finished = _finish(build, replace(workspace, toolchain_facts=toolchain_facts))
-                directory = build.directory
-                body = entry.put(finished, toolchain_facts, directory.log, directory.compiler_calls)
-
-        admission = _stamp_and_admit(build, body)
+        admission = _stamp_and_admit(build, product.body)
         if admission.accepted:
             remove_tree(kept_directory(build.matrix, build.cell))
 
+    result = _result_of(build, admission, "built")
     return replace(
-        _result_of(build, admission, "built"),
+        result,
         rebuild_reason=rebuild_reason,
-        compiled=compiled,
-        cache_hits=reused,
+        compiled=product.compiled,
+        cache_hits=product.cache_hits,
+        findings=(*product.findings, *result.findings),
     )
 
 
-def attempt_cell(build: CellBuild, jobs: int, retry: Retry | None) -> CellResult | Retry:
+def compile_into_cache(build: CellBuild, jobs: int, entry: CacheEntry) -> CompiledCell:
+    """Compile a cell on this machine, and put the body of its artifact into the cache's entry.
+
+    The locks of the entry and of the cell's directory must be held meanwhile.
+    """
+    object_server = _object_server(build)
+    with steps.open_log(build) as log:
+        steps.install_toolchain(build, log)
+        with steps.open_workspace(build, jobs, log) as workspace:
+            build.source.copy_to(workspace.project)
+            toolchain_facts = steps.probe_toolchain(build, workspace)
+            with _keeping_trees(build, workspace) as watched:
+                with (
+                    steps.saving_logs(build, watched),
+                    with_sccache(watched, object_server, entry.key) as cached,
+                    steps.equipped(build, cached) as ready,
+                    steps.watching_compilers(build, ready),
+                ):
+                    _compile(build, ready)
+                build.report_step("finishing")
+                finished = _finish(build, replace(workspace, toolchain_facts=toolchain_facts))
+            directory = build.directory
+            body = entry.put(finished, toolchain_facts, directory.log, directory.compiler_calls)
+
+            compiled, cache_hits = count_compiles(workspace, object_server)
+            peaks = [cost.peak_bytes for cost in costs.record_costs(build, workspace).values()]
+            return CompiledCell(
+                body=body,
+                compiled=compiled,
+                cache_hits=cache_hits,
+                peak_bytes=max(peaks, default=None),
+                findings=tuple(slots.check_kills(build, workspace)),
+            )
+
+
+def attempt_cell(
+    build: CellBuild, jobs: int, retry: Retry | None, compile_step: CompileStep | None = None
+) -> CellResult | Retry:
     """Run `build_cell` under the cell directory's lock, and turn its failure into a result.
 
-    If a compiler runs out of memory, this returns a `Retry` with half the jobs, until the cell has
-    failed on its own with a single job. `retry` is what the previous attempt returned, if any.
+    If the build runs out of memory, this returns a `Retry` for as long as `jobs_for_retry` sees
+    hope in one. `retry` is what the previous attempt returned, if any.
     """
     start = time.monotonic()
     if retry:
@@ -99,11 +135,11 @@ def attempt_cell(build: CellBuild, jobs: int, retry: Retry | None) -> CellResult
     with contextlib.ExitStack() as locks:
         try:
             locks.enter_context(build.directory.lock(build.report_step))
-            result = build_cell(build, jobs)
+            result = build_cell(build, jobs, compile_step)
         except OutOfMemoryError as error:
-            if not retry or jobs > 1:
+            if next_jobs := jobs_for_retry(build, jobs, retry, error):
                 logger.debug("%s: out of memory, so it will run again on its own", build.name)
-                return Retry(jobs=max(1, jobs // 2), seconds_spent=time.monotonic() - start)
+                return Retry(jobs=next_jobs, seconds_spent=time.monotonic() - start)
             last_error = GpuwheelError(f"a compiler ran out of memory, even on its own: {error}")
             result = record_failed_build(build.cell, build.directory, last_error)
         except BuildStoppedError as error:
@@ -124,6 +160,19 @@ def attempt_cell(build: CellBuild, jobs: int, retry: Retry | None) -> CellResult
         result = replace(result, findings=(warning, *result.findings))
     build.progress.done(build.name, result.status)
     return replace(result, seconds=time.monotonic() - start)
+
+
+def jobs_for_retry(
+    build: CellBuild, jobs: int, retry: Retry | None, error: OutOfMemoryError
+) -> int | None:
+    """Return the jobs with which to try a cell again on its own, or None if that cannot help."""
+    budget = build.options.budget
+    if GAVE_UP in str(error):
+        # The shim has run that compile alone, but other cells may have been linking meanwhile.
+        return jobs if budget.shared_slots and not retry else None
+    if retry and jobs == 1:
+        return None
+    return max(1, slots.expected_memory_of(build).jobs_within(budget, jobs) // 2)
 
 
 def reuse_cell(build: CellBuild) -> CellResult | None:
@@ -210,6 +259,7 @@ def _restore_from_cache(build: CellBuild, entry: CacheEntry) -> CellResult | Non
     logger.debug("%s: the cache has its wheel, in %s", build.name, entry.directory)
     shutil.copyfile(body.log, build.directory.log)
     shutil.copyfile(body.compiler_calls, build.directory.compiler_calls)
+    costs.show_costs(build, costs.recorded_costs(build))
     remove_tree(build.directory.back_end_logs)
     return _result_of(build, _stamp_and_admit(build, body), "cached")
 

@@ -17,13 +17,14 @@ from gpuwheel.build.pretended_gpus.installing import with_pretended_gpus
 from gpuwheel.build.shim.calls import watching
 from gpuwheel.build.shim.installing import with_shim
 from gpuwheel.build.shim.rules import FirstWarning
+from gpuwheel.build.slots import expected_memory_of, with_slots
 from gpuwheel.build.variables import build_variables, config_settings
 from gpuwheel.build.workspace import Workspace, workspace_directory
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import remove_tree
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.process import Log
-from gpuwheel.core.text import counted
+from gpuwheel.core.text import counted, human_size
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.project.pyproject import read_pyproject
 from gpuwheel.toolchains import images_torch, probe
@@ -65,12 +66,23 @@ def install_toolchain(build: CellBuild, log: Log) -> None:
 def open_workspace(
     build: CellBuild, jobs: int, log: Log, doing: str = "building"
 ) -> Iterator[Workspace]:
-    """Yield an empty workspace with the cell's environment. The toolchain must be installed."""
+    """Yield an empty workspace with the cell's environment. The toolchain must be installed.
+
+    The build gets fewer than `jobs` if its recorded compiles would not fit into memory.
+    """
     settings = build.cell.settings
+    expected = expected_memory_of(build)
+    most_jobs = jobs
+    jobs = expected.jobs_within(build.options.budget, most_jobs)
+    jobs_text = counted(jobs, "job")
+    if jobs < most_jobs:
+        jobs_text += f", since its compiles have taken about {human_size(expected.typical)} each"
+        log(f"gpuwheel: {jobs_text}, and all may take {human_size(build.options.budget.memory)}")
+
     with workspace_directory(
         build.toolchain, fixed_paths=build.fixed_paths, on_wait=build.report_step
     ) as directory:
-        build.report_step(f"{doing} ({build.engine.name}, {counted(jobs, 'job')})")
+        build.report_step(f"{doing} ({build.engine.name}, {jobs_text})")
         logger.debug(
             "%s: building in %s, fixed paths: %s", build.name, directory, build.fixed_paths
         )
@@ -86,13 +98,15 @@ def open_workspace(
         )
         build_tree = workspace.container_path(workspace.build_tree)
         back_end = read_pyproject(build.source.folder / build.source.subdirectory).build_backend
-        yield replace(
+        workspace = replace(
             workspace,
             variables=build_variables(build.cell, build.toolchain, jobs, build_tree),
             config_settings=config_settings(
                 build.cell, build.toolchain, back_end, jobs, build_tree
             ),
         )
+        with with_slots(build, workspace, expected) as ready:
+            yield ready
 
 
 @contextlib.contextmanager

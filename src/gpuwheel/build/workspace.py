@@ -86,6 +86,11 @@ class Workspace:
         return self.directory / "compiles.jsonl"
 
     @property
+    def memory_directory(self) -> Path:
+        """Where the shim finds what memory to expect of each compile, and notes what it took."""
+        return self.directory / "memory"
+
+    @property
     def build_tree(self) -> Path:
         """Where CMake or Meson builds."""
         return self.directory / "build"
