@@ -324,7 +324,8 @@ def _stamp_and_admit(build: CellBuild, body: CachedFile) -> Admission:
         )
         admission = admit(candidate, build.matrix, build.directory, load.run)
     # A load that lacked only the network, say, is tried again by the next build.
-    memo.put(_record_memo_key(build), None if load.was_hindered else admission.record.as_json())
+    fingerprint = None if load.was_hindered else admission.record.fingerprint()
+    memo.put(_record_memo_key(build), fingerprint)
     return admission
 
 

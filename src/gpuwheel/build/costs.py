@@ -74,11 +74,12 @@ def record_costs(build: CellBuild, workspace: Workspace) -> dict[str, CompileCos
     """Keep and return the costs of a whole build that has just compiled without a failure."""
     costs = _costs_of_build(workspace)
     show_costs(build, costs)
-    if costs:
+    # A build that has reused everything writes nothing, so its store may be read-only.
+    if costs and _as_text(costs) != _as_text(recorded_costs(build)):
         _save(build, "costs", costs)
         _save(build, "family", costs)
-        if _load(build, "needs"):
-            _save(build, "needs", {})
+    if costs and _load(build, "needs"):
+        _save(build, "needs", {})
     return costs
 
 
@@ -133,7 +134,7 @@ def _costs_of_build(workspace: Workspace) -> dict[str, CompileCost]:
 
 def _as_text(costs: Mapping[str, CompileCost]) -> str:
     lines = []
-    for name in sorted(costs, key=lambda name: (-costs[name].seconds, name)):
+    for name in sorted(costs, key=lambda name: (-round(costs[name].seconds, 3), name)):
         cost = costs[name]
         figures = {"seconds": round(cost.seconds, 3), "peak_bytes": cost.peak_bytes}
         lines.append(json.dumps({**figures, "source": cost.source, "name": name}) + "\n")

@@ -5,7 +5,6 @@ import json
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from gpuwheel._version import __version__
 from gpuwheel.build.aftermath import copy_masked, save_back_end_logs
@@ -27,6 +26,7 @@ from gpuwheel.core.process import Log
 from gpuwheel.core.text import counted, human_size
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.project.pyproject import read_pyproject
+from gpuwheel.project.snapshot import ProjectCopy
 from gpuwheel.toolchains import images_torch, probe
 from gpuwheel.toolchains.toolchain import passed_variables
 from gpuwheel.wheelhouse.provenance import SourceFiles, read_source, wheel_provenance
@@ -34,8 +34,8 @@ from gpuwheel.wheelhouse.records import Provenance, RecordedOp, RecordedSource, 
 
 logger = logging.getLogger(__name__)
 
-# By the snapshot's folder, which no other snapshot has and nothing modifies.
-_SOURCE_FILES: dict[Path, SourceFiles] = {}
+# By the snapshot's copy, which no other snapshot has. It need not have been made.
+_SOURCE_FILES: dict[ProjectCopy, SourceFiles] = {}
 
 
 def open_log(build: CellBuild) -> contextlib.AbstractContextManager[Log]:
@@ -174,14 +174,14 @@ def probe_toolchain(build: CellBuild, workspace: Workspace) -> dict[str, str]:
 
 def source_files(build: CellBuild) -> SourceFiles:
     """Describe the copy that a build is given, once for all the cells that share it."""
-    folder = build.source.folder
-    if folder not in _SOURCE_FILES:
+    copy = build.source.copy
+    if copy not in _SOURCE_FILES:
         root = build.matrix.source_root(build.cell)
         wheelhouse = build.directory.path.parent
-        _SOURCE_FILES[folder] = read_source(
+        _SOURCE_FILES[copy] = read_source(
             build.source, root, build.matrix.path, wheelhouse, build.source.git_state
         )
-    return _SOURCE_FILES[folder]
+    return _SOURCE_FILES[copy]
 
 
 def make_stamp(
