@@ -1,13 +1,14 @@
 """What the user asked of a run, and all that the build of one cell is given."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gpuwheel.build.budget import Budget
 from gpuwheel.build.compile_cache.stores import ObjectStore
 from gpuwheel.build.engines import BuildEngine
 from gpuwheel.build.inputs import BuildInputs, wheel_inputs
-from gpuwheel.build.shards.numbering import Shard
+from gpuwheel.build.shard_numbers import Shard
 from gpuwheel.core.progress import Progress
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
@@ -38,6 +39,8 @@ class BuildOptions:
     budget: Budget
     shard: Shard | None = None
     """If set, only this share of each cell is compiled, and no artifact is made."""
+    shard_times: Mapping[str, float] | None = None
+    """The seconds by which shards divide the compiles, in place of the recorded ones."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from gpuwheel.build.context import BuildOptions, CellBuild
 from gpuwheel.build.engines import BuildEngine
 from gpuwheel.build.local import LocalEngine
 from gpuwheel.build.results import CellResult, record_failed_build
+from gpuwheel.build.shards.refusals import why_toolchain_cannot_shard
 from gpuwheel.build.sources import ProjectSnapshots
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.findings import Finding, Severity
@@ -20,7 +21,7 @@ from gpuwheel.toolchains.locking import Lock
 from gpuwheel.toolchains.model import LockedToolchain, ToolchainRequest
 from gpuwheel.toolchains.nightlies import with_newest_nightly
 from gpuwheel.toolchains.request import toolchain_of
-from gpuwheel.wheelhouse.directories import Wheelhouse
+from gpuwheel.wheelhouse.directories import CellDirectory, Wheelhouse
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,8 @@ class CellPreparer:
         """Explain, in whole sentences, why this host or this engine cannot build a cell."""
         if reason := why_not_buildable(cell) or why_not_installable(self.requests[cell.id]):
             return reason
+        if self.options.shard and (reason := why_toolchain_cannot_shard(self.requests[cell.id])):
+            return reason
         if self.engine.is_container:
             return None
         lacking = lacks_without_engine(self.requests[cell.id].traits)
@@ -64,7 +67,7 @@ class CellPreparer:
         try:
             return self.lock_and_copy(cell)
         except (GpuwheelError, OSError) as failure:
-            directory = self.wheelhouse.directory(cell.id)
+            directory = self._directory_for_failure(cell)
             with directory.lock():
                 # An earlier build's log would not explain this failure.
                 directory.log.unlink(missing_ok=True)
@@ -83,15 +86,20 @@ class CellPreparer:
     def _refuse(self, cell: Cell, error: Finding) -> CellResult:
         """Fail a cell without building it, and set aside any wheel that it has from earlier."""
         logger.debug("%s: not built, because of %s", cell.id, error.code)
-        directory = self.wheelhouse.directory(cell.id)
+        directory = self._directory_for_failure(cell)
         if directory.path.exists():
             with directory.lock():
                 directory.supersede()
         self.progress.done(cell.id, "failed")
         return CellResult(cell, "failed", reason=f"{error.code}: {error.message}")
 
+    def _directory_for_failure(self, cell: Cell) -> CellDirectory:
+        """Return where a failure is recorded. That of a shard leaves the cell's wheel in place."""
+        directory = self.wheelhouse.directory(cell.id)
+        return self.options.shard.directory_within(directory) if self.options.shard else directory
+
     def lock_and_copy(self, cell: Cell) -> CellBuild:
-        """Add the cell's toolchain to the lock if it is missing, and copy its project."""
+        """Add the cell's toolchain to the lock if it is missing, and take its snapshot."""
         request = self.requests[cell.id]
         locked = self.lock.find(request)
         if not locked:
@@ -109,7 +117,7 @@ class CellPreparer:
         if request.traits.needs_this_host:
             logger.debug("%s: using the local engine, since its compilers are the host's", cell.id)
             engine = LocalEngine()
-        toolchain = toolchain_for(self.matrix, cell, request, locked)
+        toolchain = toolchain_for(self.matrix, cell, request, locked, self.snapshots.setup_digest)
         return CellBuild(
             cell=cell,
             matrix=self.matrix,

@@ -5,13 +5,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from gpuwheel.build.shard_numbers import Shard
 from gpuwheel.core.errors import GpuwheelError, Location
 from gpuwheel.core.findings import Finding
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.wheelhouse.directories import CellDirectory
 from gpuwheel.wheelhouse.records import RecordedLoad
 
-BuildStatus = Literal["built", "simulated", "cached", "failed", "not-buildable"]
+BuildStatus = Literal[
+    "built", "simulated", "cached", "sharded", "not-needed", "failed", "not-buildable"
+]
+"""A shard gives "sharded" or "not-needed", and never one of the first three, which mean a wheel."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardFigures:
+    """How much of a cell one shard had."""
+
+    shard: Shard
+    compiles: int
+    all_compiles: int
+    timed_compiles: int
+    """How many of all the compiles had a recorded time to divide them by."""
+    expected_seconds: float | None
+    """How long the share should take on one core, if any time was recorded."""
+    is_complete: bool
+    """Whether nothing suggests that compiles are left to the final build."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +59,13 @@ class CellResult:
     """How many compiler steps really ran, as far as the compile cache saw them."""
     cache_hits: int = 0
     """How many compiler steps the compile cache answered."""
+    peak_bytes: int | None = None
+    """The most memory that one of its compiles took, if it was compiled and that was measured."""
     findings: tuple[Finding, ...] = ()
     """What the build and the audit of its artifact found."""
     load: RecordedLoad | None = None
     """What came of loading the wheel, if the build got that far."""
+    share: ShardFigures | None = None
 
 
 def record_failed_build(cell: Cell, directory: CellDirectory, error: Exception) -> CellResult:

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.build import first_steps, guarding, rules
-from gpuwheel.build.budget import Budget
 from gpuwheel.build.cell import attempt_cell, reuse_cell
 from gpuwheel.build.context import BuildOptions, CellBuild
 from gpuwheel.build.engines import BuildEngine, open_engine
 from gpuwheel.build.local import LocalEngine
 from gpuwheel.build.preparing import CellPreparer
 from gpuwheel.build.results import CellResult
-from gpuwheel.build.scheduling import BuildTask, Retry, run_tasks
+from gpuwheel.build.reusing import reuse_or_copy
 from gpuwheel.build.sdist import build_sdist
+from gpuwheel.build.shards.run import attempt_shard, skip_if_cached
+from gpuwheel.build.side_by_side import compile_side_by_side
 from gpuwheel.build.sources import ProjectSnapshots
 from gpuwheel.checks.plan import plan_matrix
 from gpuwheel.core.errors import EngineError, GpuwheelError, Location
@@ -76,7 +77,7 @@ def build_matrix(
     """Check, lock and build these cells, and then their sdists and bundles.
 
     A cell that fails stops no other. This raises only for a fault of the whole run, such as a stale
-    lock or an engine that does not answer.
+    lock or an engine that does not answer. With `options.shard` it makes no artifact.
     """
     findings = RunFindings(matrix)
     with contextlib.ExitStack() as cleanup:
@@ -90,13 +91,11 @@ def build_matrix(
         for cell_id, request in requests.items():
             if locked := lock.find(request):
                 findings.add(load_pins.check_complete(cell_id, locked, request))
-        snapshots = ProjectSnapshots(matrix, _output_paths(matrix, wheelhouse, options), cleanup)
+        outputs = _output_paths(matrix, wheelhouse, options)
+        snapshots = ProjectSnapshots(matrix, outputs, cleanup, use_cache=options.use_cache)
+        guards = guarding.RunGuards(matrix, wheelhouse, snapshots)
         if options.guards:
-            findings.add(
-                guarding.check_before_building(
-                    matrix, host_cells, wheelhouse, use_cache=options.use_cache
-                )
-            )
+            findings.add(guards.check_before_building(host_cells))
 
         # Choose the engine, which decides what else can be built here.
         engine = cleanup.enter_context(open_engine(options.engine if requests else "local"))
@@ -113,7 +112,7 @@ def build_matrix(
         buildable_cells = [cell for cell in cells if not preparer.why_skipped(cell)]
         findings.add(rules.check_projects(matrix, buildable_cells))
 
-        # Lock each cell's toolchain and copy its source.
+        # Lock each cell's toolchain and hash its source.
         builds: dict[str, CellBuild] = {}
         results: dict[str, CellResult] = {}
         for cell in cells:
@@ -128,13 +127,11 @@ def build_matrix(
             else:
                 results[cell.id] = prepared
 
-        # Take what the wheelhouse or the cache already has.
-        to_compile: dict[str, CellBuild] = {}
-        for cell_id, build in builds.items():
-            if result := reuse_cell(build):
-                results[cell_id] = result
-            else:
-                to_compile[cell_id] = build
+        # Take what the wheelhouse or the cache already has, and copy the sources of the rest.
+        reuse = skip_if_cached if options.shard else reuse_cell
+        builds, reused = reuse_or_copy(builds, reuse, preparer)
+        results |= reused
+        to_compile = {cell_id: build for cell_id, build in builds.items() if cell_id not in reused}
 
         # This is the only moment at which `--engine auto` may give up on containers.
         if options.engine == "auto" and (warning := _check_engine(engine, to_compile.values())):
@@ -146,24 +143,28 @@ def build_matrix(
         first_steps.announce_downloads(to_compile.values(), progress)
         if options.guards:
             compiling = [build.cell for build in to_compile.values()]
-            guarding.warn_before_compiling(matrix, compiling, wheelhouse, progress)
+            guards.warn_before_compiling(compiling, progress)
 
         # Compile the rest, and then one sdist for each project.
         to_compile = first_steps.smallest_download_first(to_compile)
         first_steps.install_first_toolchain(to_compile.values())
-        results |= _compile_side_by_side(to_compile, options.budget)
+        attempt = attempt_shard if options.shard else attempt_cell
+        results |= compile_side_by_side(to_compile, options.budget, _cache_group, attempt)
         cell_results = [results[cell.id] for cell in cells]
         for result in cell_results:
             findings.add(result.findings)
+        if options.shard:
+            findings.add(_close_run(cell_results, options))
+            return BuildReport(
+                engine=engine.name, cells=cell_results, sdists=[], bundles=[], findings=findings.all
+            )
         sdists = []
         if options.sdist:
             sdists = _build_sdists(builds.values(), results, wheelhouse, findings)
 
     # Finish with what concerns all the wheels together.
     if options.guards:
-        findings.add(
-            guarding.warnings_and_notes(matrix, cells, wheelhouse, use_cache=options.use_cache)
-        )
+        findings.add(guards.warnings_and_notes(cells))
     bundles = []
     if matrix.bundle:
         from gpuwheel.build.bundling import make_bundles  # Only bundles need what it imports.
@@ -176,11 +177,7 @@ def build_matrix(
     else:
         findings.add(rules.check_wheel_names(cell_results))
     findings.add(rules.check_renamed_wheels(matrix, cell_results))
-    if not options.cells_were_named:
-        findings.add(rules.check_anything_was_buildable(cell_results))
-    if options.object_store:
-        options.object_store.trim()
-        findings.add(rules.check_shared_cache(options.object_store))
+    findings.add(_close_run(cell_results, options))
 
     return BuildReport(
         engine=engine.name,
@@ -189,6 +186,17 @@ def build_matrix(
         bundles=bundles,
         findings=findings.all,
     )
+
+
+def _close_run(results: list[CellResult], options: BuildOptions) -> list[Finding]:
+    """Trim the compile cache, and return what concerns the run as a whole."""
+    findings: list[Finding] = []
+    if not options.cells_were_named:
+        findings += rules.check_anything_was_buildable(results)
+    if options.object_store:
+        options.object_store.trim()
+        findings += rules.check_shared_cache(options.object_store)
+    return findings
 
 
 def _output_paths(matrix: Matrix, wheelhouse: Wheelhouse, options: BuildOptions) -> list[Path]:
@@ -232,26 +240,6 @@ def _move_to_engine(builds: dict[str, CellBuild], engine: BuildEngine) -> dict[s
     }
 
 
-def _compile_side_by_side(builds: dict[str, CellBuild], budget: Budget) -> dict[str, CellResult]:
-    """Build these cells within the budget, and return their results by cell id."""
-
-    def attempt(task: BuildTask, jobs: int) -> CellResult | Retry:
-        return attempt_cell(builds[task.name], jobs, task.retry)
-
-    tasks = [
-        BuildTask(
-            name=cell_id,
-            cache_group=_cache_group(build),
-            one_at_a_time=not build.fixed_paths,
-            # Each target compiles the device code again, which takes far longer than host code.
-            weight=1 + 4 * len(build.cell.targets),
-            memory_per_job=build.cell.settings.memory_per_job or 0,
-        )
-        for cell_id, build in builds.items()
-    ]
-    return run_tasks(tasks, budget, attempt)
-
-
 def _cache_group(build: CellBuild) -> Hashable:
     """Return a value that is equal for builds that should wait for the first among them."""
     cell = build.cell
@@ -266,9 +254,7 @@ def _cache_group(build: CellBuild) -> Hashable:
         return cell.id
 
     compilers = (cell.os, cell.backend, cell.toolkit, cell.compiler, cell.toolchain)
-    # Every file of a PyTorch extension includes Python's headers, so Pythons share no objects.
-    python = cell.python if cell.torch_choice else None
-    return (build.source.content, compilers, cell.targets, cell.axes, cell.torch_choice, python)
+    return (build.source.content, compilers, cell.targets, cell.axes, cell.torch_choice)
 
 
 def _build_sdists(

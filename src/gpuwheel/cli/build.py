@@ -9,11 +9,13 @@ from pathlib import Path
 from gpuwheel.build.budget import Budget, host_budget
 from gpuwheel.build.compile_cache.stores import open_object_store
 from gpuwheel.build.context import BuildOptions
+from gpuwheel.build.costs import read_costs
 from gpuwheel.build.engines import ENGINE_CHOICES
 from gpuwheel.build.externals import ExternalOptions, ExternalResult, build_externals
-from gpuwheel.build.results import CellResult
+from gpuwheel.build.results import CellResult, ShardFigures
 from gpuwheel.build.run import BuildReport, build_matrix
-from gpuwheel.build.shards.numbering import Shard
+from gpuwheel.build.shard_numbers import Shard
+from gpuwheel.build.shards.refusals import why_run_cannot_shard
 from gpuwheel.cli import options
 from gpuwheel.cli.output import Output, shown
 from gpuwheel.cli.progress import showing_progress
@@ -63,6 +65,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "wheel; a plain `build` then finds the objects there",
     )
     parser.add_argument(
+        "--shard-times",
+        type=Path,
+        metavar="FILE",
+        help="balance the shares by the times in this compile-costs.log (default: by those in the "
+        "compile cache)",
+    )
+    parser.add_argument(
         "-j",
         "--jobs",
         type=options.count,
@@ -73,8 +82,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--memory",
         type=options.size,
         metavar="SIZE",
-        help="how much memory all cells may use together, counted by the matrix's "
-        "`memory-per-job` (default: the memory that is free)",
+        help="how much memory all compiles may use together, counted by their recorded peaks or "
+        "the matrix's `memory-per-job` (default: the memory that is free)",
     )
     parser.add_argument(
         "--timeout",
@@ -103,8 +112,14 @@ def add_engine(parser: ArgumentParser) -> None:
 
 def run(args: Namespace, output: Output) -> int:
     """Build the selected cells, print the findings and a table, and return the exit status."""
+    if args.shard_times and not args.shard:
+        raise InputError("--shard-times is only for a shard", tip="Add --shard I/N.")
     matrix = load_matrix(args.matrix)
     selected, externals = matrix.select_with_externals(args.only)
+    if args.shard:
+        if not selected:
+            raise InputError("wheels that are built elsewhere have no compiles for a shard")
+        externals = ()
     cells = tuple(_with_timeout(cell, args.timeout) for cell in selected)
     wheelhouse = Wheelhouse(args.out)
     external_options = ExternalOptions(
@@ -117,7 +132,7 @@ def run(args: Namespace, output: Output) -> int:
         if cells:
             report = build_matrix(matrix, cells, wheelhouse, _build_options(args), progress)
     findings = report.findings + [finding for result in admitted for finding in result.findings]
-    if os.environ.get("GITLAB_CI"):
+    if os.environ.get("GITLAB_CI") and not args.shard:
         # GitLab refuses a job's artifacts before the gate can say why.
         from gpuwheel.release.publishing.limits import check_job_artifacts  # It is slow to load.
 
@@ -140,6 +155,12 @@ def run(args: Namespace, output: Output) -> int:
 
 def _build_options(args: Namespace) -> BuildOptions:
     host = host_budget()
+    store = open_object_store(args.compile_cache)
+    if args.shard and (reason := why_run_cannot_shard(store)):
+        raise InputError(f"cannot build shard {args.shard}", tip=reason)
+    shard_times = None
+    if args.shard_times:
+        shard_times = {name: cost.seconds for name, cost in read_costs(args.shard_times).items()}
     return BuildOptions(
         engine=args.engine,
         use_cache=not args.no_cache,
@@ -148,9 +169,10 @@ def _build_options(args: Namespace) -> BuildOptions:
         cells_were_named=bool(args.only),
         sdist=not args.no_sdist,
         keep=args.keep,
-        object_store=open_object_store(args.compile_cache),
+        object_store=store,
         budget=Budget(cores=args.jobs or host.cores, memory=args.memory or host.memory),
         shard=args.shard,
+        shard_times=shard_times,
     )
 
 
@@ -196,6 +218,8 @@ def show_results(
 def _detail_lines(result: CellResult) -> list[str]:
     """Return a cell's wheel or the reason that it has none, and then whatever explains that."""
     lines = [shown(result.wheel)] if result.wheel else (result.reason or "").splitlines()
+    if result.share:
+        lines += _share_lines(result.share)
     if result.remedy:
         lines.append(result.remedy)
     if result.rebuild_reason:
@@ -217,6 +241,17 @@ def _detail_lines(result: CellResult) -> list[str]:
     return lines
 
 
+def _share_lines(share: ShardFigures) -> list[str]:
+    whole = counted(share.all_compiles, "compile")
+    lines = [f"shard {share.shard}: {share.compiles} of {whole}; no wheel is made"]
+    if share.expected_seconds is None:
+        return [*lines, "divided by estimates, since no times are recorded"]
+    basis = "recorded times"
+    if share.timed_compiles < share.all_compiles:
+        basis = f"the recorded times of {share.timed_compiles}, and estimates"
+    return [*lines, f"divided by {basis}: {share.expected_seconds:.0f} s expected on one core"]
+
+
 def describe(result: CellResult) -> dict[str, object]:
     """Return a cell's entry in the JSON output. Users' scripts rely on these field names."""
     return {
@@ -233,7 +268,22 @@ def describe(result: CellResult) -> dict[str, object]:
         "why": result.rebuild_reason,
         "compiled": result.compiled,
         "reused": result.cache_hits,
+        "peak_bytes": result.peak_bytes,
         "load": result.load.model_dump(mode="json") if result.load else None,
+        "shard": _describe_share(result.share) if result.share else None,
+    }
+
+
+def _describe_share(share: ShardFigures) -> dict[str, object]:
+    expected = share.expected_seconds
+    return {
+        "number": share.shard.number,
+        "count": share.shard.count,
+        "compiles": share.compiles,
+        "all_compiles": share.all_compiles,
+        "timed_compiles": share.timed_compiles,
+        "expected_seconds": None if expected is None else round(expected, 1),
+        "complete": share.is_complete,
     }
 
 

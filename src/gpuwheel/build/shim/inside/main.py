@@ -15,6 +15,7 @@ import sys
 from gpuwheel.build.shim.inside.commands import CompilerCommand
 from gpuwheel.build.shim.inside.compiling import append_line, compile_one
 from gpuwheel.build.shim.inside.package_headers import with_fixed_header_paths
+from gpuwheel.build.shim.inside.shard_variable import NOTES_VARIABLE
 from gpuwheel.build.shim.inside.splitting import can_split, split_call
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
@@ -84,10 +85,34 @@ def carry_out(
             # CMake links with the host compiler that nvcc prints, so that stays the trampoline.
             sys.exit(compile_one(settings, compiler, arguments))
     elif command.makes_one_file:
-        sys.exit(compile_one(settings, compiler, _with_real_host_compiler(arguments)))
+        sys.exit(_compile(settings, compiler, arguments))
     elif can_split(command) and _run_in_steps(settings, compiler, command):
         sys.exit(0)
+    if _leaves_placeholder_for_link(settings, compiler, arguments):
+        sys.exit(0)
     _run([compiler, *arguments])
+
+
+def _compile(settings: dict[str, Any], compiler: str, arguments: list[str]) -> int:
+    """Compile one source, or in a shard's first pass only note that it is to be compiled."""
+    arguments = _with_real_host_compiler(arguments)
+    if NOTES_VARIABLE in os.environ:
+        from gpuwheel.build.shim.inside.shards.first_pass import compile_later
+
+        if compile_later(settings, compiler, arguments):
+            return 0
+    return compile_one(settings, compiler, arguments)
+
+
+def _leaves_placeholder_for_link(
+    settings: dict[str, Any], compiler: str, arguments: list[str]
+) -> bool:
+    """In a shard's first pass, deal with a call that takes placeholders, if this is one."""
+    if NOTES_VARIABLE not in os.environ:
+        return False
+    from gpuwheel.build.shim.inside.shards.first_pass import stand_in_for_link
+
+    return stand_in_for_link(settings, compiler, arguments)
 
 
 def _is_same_in_every_cell(probe: CompilerCommand) -> bool:
@@ -109,9 +134,11 @@ def _run_in_steps(settings: dict[str, Any], compiler: str, command: CompilerComm
     with tempfile.TemporaryDirectory(prefix="gpuwheel-objects-") as directory:
         steps = split_call(compiler, command, directory)
         for arguments in steps.compiles:
-            if compile_one(settings, compiler, _with_real_host_compiler(arguments)) != 0:
+            if _compile(settings, compiler, arguments) != 0:
                 return False
-        return steps.link is None or subprocess.call([compiler, *steps.link]) == 0  # noqa: TID251
+        if steps.link is None or _leaves_placeholder_for_link(settings, compiler, steps.link):
+            return True
+        return subprocess.call([compiler, *steps.link]) == 0  # noqa: TID251
 
 
 def choose_targets(

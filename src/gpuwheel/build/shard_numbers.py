@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from gpuwheel.core.errors import InputError
+from gpuwheel.wheelhouse.directories import CellDirectory
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Shard:
             tip = f"They are numbered from 1/{shard.count} to {shard.count}/{shard.count}."
             raise InputError(f"there is no shard {shard}", tip=tip)
         return shard
+
+    def directory_within(self, cell_directory: CellDirectory) -> CellDirectory:
+        """Return where the shard has its logs, apart from all that the cell's own build leaves."""
+        return CellDirectory(cell_directory.path / "shards" / f"{self.number}-of-{self.count}")
 
     def __str__(self) -> str:
         return f"{self.number}/{self.count}"

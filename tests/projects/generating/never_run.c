@@ -1,0 +1,3 @@
+#include "parts.h"
+
+int main(void) { return first_term(); }

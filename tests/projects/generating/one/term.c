@@ -1,0 +1,1 @@
+int first_term(void) { return 2; }

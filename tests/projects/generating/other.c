@@ -1,0 +1,3 @@
+#include "parts.h"
+
+int other(void) { return first_term(); }

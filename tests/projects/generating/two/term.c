@@ -1,0 +1,1 @@
+int second_term(void) { return 4; }
