@@ -16,15 +16,20 @@ import re
 import shlex
 import subprocess
 import sys
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpuwheel.build.compile_cache.inside import nvcc
+from gpuwheel.build.compile_cache.inside import hip, nvcc
 from gpuwheel.build.compile_cache.inside.client import StoreClient
 from gpuwheel.build.compile_cache.inside.direct import Manifest, search_digest
 from gpuwheel.build.compile_cache.inside.invocation import Invocation, all_words, digest_of_file
 from gpuwheel.build.compile_cache.inside.observing import ObservedFiles, UnseenInputError
+from gpuwheel.build.compile_cache.inside.preprocessed_text import (
+    assembler_may_read_files,
+    included_files,
+)
 from gpuwheel.build.compile_cache.inside.results import restore_result, save_result
 from gpuwheel.build.shim.inside.commands import without_dependency_flags, without_outputs
 from gpuwheel.build.shim.inside.dependencies import write_dependencies
@@ -54,17 +59,6 @@ SEARCH_PATH = re.compile(
 )
 MISSING_DIRECTORY = re.compile(rb'^ignoring nonexistent directory "(.*)"$', re.MULTILINE)
 
-LINE_MARKER = re.compile(rb'^# \d+ "(.*)"( [12])?[ 34]*$', re.MULTILINE)
-ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]+|[0-7]{1,3}|.)")
-GAP_BETWEEN_STRINGS = re.compile(rb'"\s*(?:u8|[uUL])?(?:R"\w*\(|")')
-END_OF_RAW_STRING = re.compile(rb'\)\w*"')
-# The first two read a file, and an assembler macro could spell either of them.
-ASSEMBLER_DIRECTIVE = re.compile(
-    rb"\.(?<![\w)\]]\.)(?:incbin|include|macro|irpc?)\b(?!\s*[=(])", re.IGNORECASE
-)
-# C++26 lets a constant expression compute the text.
-COMPUTED_ASSEMBLY = re.compile(rb"asm(?:__)?(?:\s+_*(?:volatile|inline|goto)_*)*\s*\(\s*\(")
-
 
 @dataclass(frozen=True)
 class PreprocessedPass:
@@ -73,6 +67,7 @@ class PreprocessedPass:
     text: bytes
     search_path: list[str]
     """Where it looked for headers, and where it would have if the directory existed."""
+    amd_target: str = ""
 
 
 @dataclass(frozen=True)
@@ -82,6 +77,8 @@ class KeyedCompile:
     result_key: str
     steps_key: str
     """What sccache must add to the keys of nvcc's steps. It does not depend on the targets."""
+    target_keys: dict[str, str]
+    """The key of the code for each AMD target. None depends on the other targets."""
     files: ObservedFiles
     dependencies: list[str]
     directory: str | None
@@ -136,8 +133,19 @@ def command_for(
     if keyed.files.uses_date:
         arguments += ["-include", invocation.settings["date_header"]]
     if nvcc.goes_through_sccache(invocation):
-        return nvcc.sccache_command(invocation, arguments, keyed.steps_key)
-    return [invocation.compiler, *arguments], None
+        arguments, env = nvcc.arguments_for_main(invocation, arguments, keyed.steps_key)
+        return command_for_main(nvcc.__name__, arguments), env
+    command = [invocation.compiler, *arguments]
+    if keyed.target_keys and not writes_further_files(invocation) and not invocation.outputs[1:]:
+        arguments = hip.arguments_for_main(invocation.settings["store"], keyed.target_keys, command)
+        return command_for_main(hip.__name__, arguments), None
+    return command, None
+
+
+def command_for_main(module: str, arguments: list[str]) -> list[str]:
+    """Return the command that runs a module's `main` as a process, which can then be measured."""
+    script = f"import sys; sys.path.insert(0, {sys.path[0]!r}); import {module}; {module}.main()"
+    return [sys.executable, "-I", "-S", "-c", script, *arguments]
 
 
 def writes_further_files(invocation: Invocation) -> bool:
@@ -196,9 +204,16 @@ def find_keys(invocation: Invocation, store: StoreClient) -> KeyedCompile:
     # sccache keys the device compiler on the exact text of its own pass. Leaving those passes out
     # here lets a target be added without compiling the others again.
     reads_sources = any(DEVICE_DEBUG_FLAG.match(word) for word in words)
+    flags_of_any_target = [flag for flag in flags if not flag.startswith(hip.TARGET_FLAGS)]
+    target_keys = {
+        each.amd_target: invocation.key(each.amd_target, common, flags_of_any_target, digests)
+        for each, digests in zip(passes, pass_digests)
+        if each.amd_target
+    }
     return KeyedCompile(
         result_key=invocation.key("result", common, flags, pass_digests),
         steps_key=invocation.key(common, pass_digests if reads_sources else pass_digests[0]),
+        target_keys=target_keys,
         files=files,
         dependencies=dependencies,
         directory=directory,
@@ -217,7 +232,9 @@ def origin_of(digest: str, path: str, store: StoreClient) -> str:
 def refuse_unseen_inputs(invocation: Invocation, passes: list[PreprocessedPass]) -> None:
     if not passes:
         raise UnseenInputError("nothing is preprocessed")
-    if assembler_may_read_files(passes[0].text):
+    # The assembler for NVIDIA's targets reads no files.
+    assembled = passes[:1] if invocation.is_nvcc else passes
+    if any(assembler_may_read_files(each.text) for each in assembled):
         raise UnseenInputError("the assembler may read other files")
     if any(OPAQUE_FLAG.match(word) for word in invocation.words):
         raise UnseenInputError("a flag makes the compiler read what nothing lists")
@@ -228,17 +245,35 @@ def refuse_unseen_inputs(invocation: Invocation, passes: list[PreprocessedPass])
 
 
 def preprocess(invocation: Invocation) -> list[PreprocessedPass]:
-    """Return the passes of the preprocessor. nvcc has one for the host, and one for each target."""
-    arguments = without_outputs(invocation.command.arguments)
+    """Return the passes of the preprocessor: one for the host, and one for each target."""
+    command = [invocation.compiler, *without_outputs(invocation.command.arguments)]
     # The compiler must name its search path in English.
     env = {**os.environ, "LC_ALL": "C"}
-    if not invocation.is_nvcc:
-        quiet = ["-Qunused-arguments"] if re.search("clang|hipcc", invocation.compiler) else []
-        return [run_preprocessor([invocation.compiler, *arguments, *quiet, "-E"], env)]
+    if invocation.is_nvcc:
+        return preprocess_as_nvcc_would(command, env)
+    if re.search("clang|hipcc", Path(invocation.compiler).name):
+        command.append("-Qunused-arguments")
+    if hip.has_jobs_for_targets(invocation):
+        return preprocess_as_clang_would(command, env)
+    return [run_preprocessor([*command, "-E"], env)]
 
+
+def preprocess_as_clang_would(command: list[str], env: dict[str, str]) -> list[PreprocessedPass]:
+    passes = []
+    with tempfile.TemporaryDirectory(prefix="gpuwheel-hip-") as directory:
+        plan = run([*command, "-E", "-###"], {**env, "TMPDIR": directory}).stderr
+    for job in hip.jobs_in(plan):
+        if "-cc1" in job:
+            output = job.index("-o") + 1
+            job[output] = "-"
+            passes.append(replace(run_preprocessor(job, env), amd_target=hip.target_of(job)))
+    return passes
+
+
+def preprocess_as_nvcc_would(command: list[str], env: dict[str, str]) -> list[PreprocessedPass]:
     host_commands = []
     device_commands = []
-    plan = run([invocation.compiler, *arguments, "--dryrun"], env).stderr
+    plan = run([*command, "--dryrun"], env).stderr
     for line in os.fsdecode(plan).splitlines():
         if line.startswith("#$ PATH="):
             env["PATH"] = line.partition("=")[2].strip()
@@ -265,46 +300,3 @@ def run(command: list[str], env: dict[str, str]) -> subprocess.CompletedProcess[
     return subprocess.run(  # noqa: TID251
         command, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True
     )
-
-
-def included_files(text: bytes) -> dict[Path, bool]:
-    """Return the headers of a preprocessed text, and for each whether any code comes from it."""
-    has_code: dict[bytes, bool] = {}
-    open_files: list[bytes] = []
-    pieces = LINE_MARKER.split(text)
-    if len(pieces) == 1:
-        raise UnseenInputError("the preprocessor did not say which files it read")
-    for index in range(1, len(pieces), 3):
-        name, flag, code = pieces[index : index + 3]
-        # A marker without a flag may come from #line, and then names no file that was read.
-        if flag == b" 1":
-            open_files.append(name)
-            has_code.setdefault(name, False)
-        elif flag == b" 2" and open_files:
-            open_files.pop()
-        if open_files and code.strip():
-            has_code[open_files[-1]] = True
-    return {
-        Path(os.fsdecode(ESCAPE.sub(unescape, name))): value
-        for name, value in has_code.items()
-        if not name.startswith(b"<")
-    }
-
-
-def unescape(match: re.Match[bytes]) -> bytes:
-    """Return the character of a C escape sequence. Any kind of white space will do for another."""
-    code = match[1]
-    if code.startswith(b"x") and len(code) > 1:
-        return bytes([int(code[1:], 16) % 256])
-    if code[:1] in b"01234567":
-        return bytes([int(code, 8) % 256])
-    return b" " if code.isalpha() else code
-
-
-def assembler_may_read_files(text: bytes) -> bool:
-    """Search preprocessed text for a directive, however its string was put together."""
-    code = ESCAPE.sub(unescape, LINE_MARKER.sub(b"", text))
-    joined = GAP_BETWEEN_STRINGS.sub(b"", END_OF_RAW_STRING.sub(b'"', code))
-    if ASSEMBLER_DIRECTIVE.search(code) or ASSEMBLER_DIRECTIVE.search(joined):
-        return True
-    return COMPUTED_ASSEMBLY.search(code) is not None

@@ -32,6 +32,7 @@ _DIRECTORY_KEEPING_FLAG = re.compile(
 )
 _INCLUDE_FLAG = re.compile(r"(-I|-isystem|-iquote)(.*)")
 _MACRO_FLAG = re.compile(r"-[DU](.*)")
+_CLANG_GPU_FLAG = re.compile(r"--(offload|cuda|amdgpu)-|(-x)?(hip|cuda)$")
 _VERBOSE_FLAGS = {"-v", "--verbose", "-H"}
 # CMake gives each of its trial compiles a random name.
 _TRIAL_NAME = re.compile(r"TryCompile-\w+|cmTC_\w+")
@@ -65,11 +66,21 @@ class Invocation:
         """Each flag that adds a directory to the search for headers, with that directory."""
         self.macro_flags: list[str] = []
         self.other_flags: list[str] = []
-        if _VERBOSE_FLAGS.isdisjoint(self.words):
+        if self._names_symbols_after_its_command():
+            self.other_flags = self.command.arguments
+        elif _VERBOSE_FLAGS.isdisjoint(self.words):
             self._sort_flags(flags)
         else:
             # The compiler prints its flags and its search path, and CMake reads them back.
             self.other_flags = flags
+
+    def _names_symbols_after_its_command(self) -> bool:
+        """Say whether this is clang compiling for a GPU, with no unit id from `unit_ids`."""
+        if self.is_nvcc or any(word.startswith("-cuid=") for word in self.words):
+            return False
+        has_gpu_flag = any(_CLANG_GPU_FLAG.match(word) for word in self.words)
+        is_gpu_source = self.source.endswith((".cu", ".hip"))
+        return has_gpu_flag or is_gpu_source or self.compiler.endswith("hipcc")
 
     def _sort_flags(self, arguments: list[str]) -> None:
         remaining = iter(arguments)

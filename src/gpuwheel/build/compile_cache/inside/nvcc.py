@@ -28,20 +28,17 @@ def goes_through_sccache(invocation: Invocation) -> bool:
     return invocation.is_nvcc and has_known_mode and not invocation.is_trial
 
 
-def sccache_command(
+def arguments_for_main(
     invocation: Invocation, arguments: list[str], steps_key: str
 ) -> tuple[list[str], dict[str, str]]:
-    """Return a compile's command and environment. sccache adds `steps_key` to its keys."""
+    """Return the arguments and environment for `main`. sccache adds `steps_key` to its keys."""
     settings = invocation.settings
     if _has_gcc_write_debug_information(arguments):
         arguments = [*arguments, f"-Xcompiler=-specs={settings['gcc_specs']}"]
-    root = __file__.removesuffix(__name__.replace(".", "/") + ".py")
-    script = f"import sys; sys.path.insert(0, {root!r}); import {__name__} as nvcc; nvcc.main()"
-    command = [sys.executable, "-I", "-S", "-c", script, settings["sccache"], invocation.compiler]
     env = {name: value for name, value in os.environ.items() if not name.startswith("SCCACHE_")}
     env["SCCACHE_C_CUSTOM_CACHE_BUSTER"] = steps_key
     env["SCCACHE_REDIS_ENDPOINT"] = f"redis+unix://localhost{settings['store']}"
-    return [*command, *arguments], env
+    return [settings["sccache"], invocation.compiler, *arguments], env
 
 
 def _has_gcc_write_debug_information(arguments: list[str]) -> bool:

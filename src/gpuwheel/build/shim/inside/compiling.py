@@ -8,6 +8,7 @@ import sys
 
 from gpuwheel.build.shim.inside.commands import CompilerCommand
 from gpuwheel.build.shim.inside.running import run_compiler
+from gpuwheel.build.shim.inside.unit_ids import unit_id_flags
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ def compile_one(settings: dict[str, Any], compiler: str, arguments: list[str]) -
     command = CompilerCommand(arguments)
     name = compile_name(command)
     is_probe = command.is_probe(os.getcwd(), os.environ.get("TMPDIR", "/tmp"))
+    if not is_probe:
+        arguments = [*unit_id_flags(compiler, command, name), *arguments]
 
     outcome = None
     if settings["cache"]:
