@@ -41,12 +41,30 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="ID",
         help="for the pipeline's own use: fail if the matrix has changed it since it got this id",
     )
+    parser.add_argument(
+        "--shard-step",
+        choices=["times", "start", "pack", "merge"],
+        help="for the pipeline's own use: carry a cell's times and objects from job to job, "
+        "through the directory --dest",
+    )
+    parser.add_argument("--shard", metavar="I/N", help="with --shard-step: the job's shard")
+    parser.add_argument(
+        "--compile-cache",
+        metavar="DIR",
+        help="with --shard-step: the job's own compile cache, unless the pipeline has a shared one",
+    )
     publish.add_arguments(parser)
     options.add_wheelhouse(parser)
 
 
 def run(args: Namespace, output: Output) -> int:
     """Write or check the pipeline, and print its path."""
+    if args.shard_step:
+        from gpuwheel.cli import shard_steps  # It loads the builder, which is slow.
+
+        return shard_steps.run(args, output)
+    if args.shard or args.compile_cache:
+        raise InputError("--shard and --compile-cache go only with --shard-step")
     if args.publish:
         return publish.run(args, output)
     if args.jobs or args.written_from:

@@ -9,7 +9,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -104,7 +104,7 @@ def _choose_builds_on_github(pipeline: Pipeline, patterns: Sequence[str]) -> Job
         "has-cells": "yes" if any(isinstance(each, Cell) for each in chosen) else "",
         "has-work": "yes" if chosen else "",
     }
-    _write_outputs(outputs | _job_matrices(pipeline, "build", jobs))
+    _write_outputs(outputs | _build_matrices(pipeline, {job.cell_id for job in jobs}))
     total = len(runs.everything_in(matrix))
     return JobChoice(jobs, f"This run builds {len(jobs)} of {total}, {reason}.")
 
@@ -138,7 +138,7 @@ def _choose_smokes_on_github(pipeline: Pipeline, wheelhouse: Wheelhouse) -> JobC
             logger.debug("%s: gets no smoke job, since there is nothing to test", cell.id)
 
     jobs = pipeline.jobs.of(built).smokes
-    _write_outputs(_job_matrices(pipeline, "smoke", jobs))
+    _write_outputs(_smoke_matrices(pipeline, jobs))
     total = len(pipeline.matrix.cells)
     return JobChoice(jobs, f"This run has built {len(built)} of {total}, and tests only those.")
 
@@ -160,19 +160,48 @@ def _choose_builds_on_gitlab(pipeline: Pipeline, patterns: Sequence[str]) -> Job
 
 def size_of_outputs(pipeline: Pipeline) -> int:
     """Return the most characters that one job of a GitHub workflow has to hand on."""
-    builds = _job_matrices(pipeline, "build", pipeline.jobs.builds_and_externals)
-    smokes = _job_matrices(pipeline, "smoke", pipeline.jobs.smokes)
+    builds = _build_matrices(pipeline, {job.cell_id for job in pipeline.jobs.builds_and_externals})
+    smokes = _smoke_matrices(pipeline, pipeline.jobs.smokes)
     return max(sum(len(text) for text in outputs.values()) for outputs in (builds, smokes))
 
 
-def _job_matrices(pipeline: Pipeline, kind: str, jobs: Sequence[CiJob]) -> dict[str, str]:
-    """Return the outputs build-1, build-2 and so on. The workflow skips a group that has none."""
+def _build_matrices(pipeline: Pipeline, ids: Collection[str]) -> dict[str, str]:
+    """Return the outputs build-1, build-2 and so on, and shard-2 beside a group that has shards.
+
+    A cell stays in the group that it has in the whole matrix, since the workflow says which groups
+    wait for shards. The workflow skips a group that has no output.
+    """
+    outputs = {}
+    for group in pipeline.sharding.build_groups(pipeline.jobs):
+        jobs = [job for job in group.jobs if job.cell_id in ids]
+        builds = [_matrix_entry(pipeline, job) for job in jobs]
+        shards = [entry for job in jobs for entry in _shard_entries(pipeline, job)]
+        if builds:
+            outputs[f"build-{group.number}"] = _compact_json(builds)
+        if shards:
+            outputs[f"shard-{group.number}"] = _compact_json(shards)
+    return outputs
+
+
+def _shard_entries(pipeline: Pipeline, job: CiJob) -> Iterator[dict[str, object]]:
+    """Describe the shards of a build job. They get its runner, its time and its steps."""
+    options = f"--timeout {pipeline.resources.build_seconds(job)}"
+    for number, shard in enumerate(pipeline.sharding.names(job), start=1):
+        own = {"name": f"{job.name} {shard}", "shard": shard, "number": number, "options": options}
+        yield _matrix_entry(pipeline, job) | own
+
+
+def _smoke_matrices(pipeline: Pipeline, jobs: Sequence[CiJob]) -> dict[str, str]:
+    """Return the outputs smoke-1, smoke-2 and so on. The workflow skips a group that has none."""
     entries = [_matrix_entry(pipeline, job) for job in jobs]
     outputs = {}
     for number, start in enumerate(range(0, len(entries), JOBS_PER_MATRIX), start=1):
-        group = entries[start : start + JOBS_PER_MATRIX]
-        outputs[f"{kind}-{number}"] = json.dumps(group, separators=(",", ":"))
+        outputs[f"smoke-{number}"] = _compact_json(entries[start : start + JOBS_PER_MATRIX])
     return outputs
+
+
+def _compact_json(entries: Sequence[Mapping[str, object]]) -> str:
+    return json.dumps(entries, separators=(",", ":"))
 
 
 def _matrix_entry(pipeline: Pipeline, job: CiJob) -> dict[str, object]:

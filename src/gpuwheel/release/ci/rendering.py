@@ -19,6 +19,7 @@ from gpuwheel.release.ci.jobs import CiJob, plan_jobs
 from gpuwheel.release.ci.own_steps import OwnSteps
 from gpuwheel.release.ci.resources import JobResources
 from gpuwheel.release.ci.services import SERVICES, yaml_text
+from gpuwheel.release.ci.sharding import Sharding
 
 CHOSEN_CELLS_FILE = "gpuwheel-chosen.yml"
 """The child pipeline in which GitLab builds the cells that a person chose."""
@@ -42,6 +43,7 @@ class Pipeline:
         self.jobs = plan_jobs(matrix, self.runners)
         self.steps = OwnSteps(matrix, service_name)
         self.resources = JobResources(matrix, service_name)
+        self.sharding = Sharding(matrix)
 
     def text(self, install: str) -> str:
         """Return the pipeline's file. `install` is what its jobs pass to pip."""
@@ -73,6 +75,7 @@ class Pipeline:
             jobs=jobs,
             steps=self.steps,
             resources=self.resources,
+            sharding=self.sharding,
             built=built,
             chosen=chosen,
             chosen_cells_file=CHOSEN_CELLS_FILE,
@@ -94,6 +97,7 @@ def _template(service_name: str) -> Template:
         "yaml_text": yaml_text,
         "only_options": _only_options,
         "by_runner": _list_by_runner,
+        "prefixed": lambda value, prefix: f"{prefix}{value}",
     }
     # The services give braces a meaning of their own, so values are written << like this >>.
     return template(

@@ -17,7 +17,9 @@ _RESERVE_SECONDS = 15 * 60
 _USABLE_SHARE = 0.75
 # A job that holds the whole release has each wheel twice, and a GPU wheel can have 2 GB.
 _MOST_GPU_WHEELS_WITHOUT_FREEING = 3
-_SHARED_CACHE = "GPUWHEEL_COMPILE_CACHE"
+
+SHARED_CACHE = "GPUWHEEL_COMPILE_CACHE"
+"""The variable by which the maintainers give a pipeline a compile cache of their own."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,11 @@ class JobResources:
         """
         if not isinstance(job, CiBuildJob):
             return False
-        has_shared_store = _SHARED_CACHE in (*self.matrix.ci.secrets, *self.matrix.ci.env)
-        return job.host_os == "windows" or not has_shared_store
+        return job.host_os == "windows" or not self.has_shared_store
+
+    @property
+    def has_shared_store(self) -> bool:
+        return SHARED_CACHE in (*self.matrix.ci.secrets, *self.matrix.ci.env)
 
     def build_options(self, job: CiJob) -> str:
         """Return the options of `gpuwheel build` that differ from job to job."""

@@ -104,5 +104,6 @@ SERVICES = {
         escape=_escape_for_gitlab,
         hosted_timeout=3 * 3600,
         free_tier_jobs=500,
+        template_values={"most_needs": 50},
     ),
 }

@@ -34,8 +34,11 @@ def check_settings(pipeline: Pipeline) -> None:
     _check_release(matrix)
     _check_destinations(matrix)
 
+    reserved = set(_RESERVED_VARIABLES)
+    if pipeline.sharding.sharded(pipeline.jobs):
+        reserved.add("SHARD")
     for name in (*matrix.ci.env, *matrix.ci.secrets):
-        if name.upper() in _RESERVED_VARIABLES:
+        if name.upper() in reserved:
             message = f"the pipeline uses the variable {name} itself"
             raise InputError(message, tip="Give yours another name.", where=where)
 
@@ -119,6 +122,7 @@ def warn_of_settings(pipeline: Pipeline) -> Iterator[Finding]:
     matrix = pipeline.matrix
     where = Location(matrix.path)
     yield from _warn_of_size(pipeline)
+    yield from pipeline.sharding.findings(pipeline.jobs)
     # A mistyped subset would build nothing, and its runs would still be green.
     yield from (finding for finding in matrix.findings if finding.code == "matcher-unused")
 
@@ -154,6 +158,9 @@ def warn_of_settings(pipeline: Pipeline) -> Iterator[Finding]:
 def _warn_of_size(pipeline: Pipeline) -> Iterator[Finding]:
     service = pipeline.service
     jobs = [*pipeline.jobs.builds_and_externals, *pipeline.jobs.smokes]
+    for job in pipeline.sharding.sharded(pipeline.jobs):
+        # Each shard is a job of the same runs, and so is the one that fixes their times.
+        jobs += [job] * (pipeline.sharding.count(job) + 1)
     largest_run = max(sum(kind in job.runs for job in jobs) for kind in RUN_KINDS)
     count = largest_run + _JOBS_BESIDES_CELLS
     if service.free_tier_jobs is not None and count > service.free_tier_jobs:

@@ -174,6 +174,19 @@ def check_job_artifacts(directories: Iterable[Path], matrix: Matrix) -> list[Fin
     return findings
 
 
+def check_shard_artifact(size: int, cell_id: str, matrix: Matrix) -> list[Finding]:
+    """Warn of a shard whose objects GitLab would not take, so that its work would be lost."""
+    most_bytes = matrix.publishing.max_job_artifacts or _gitlab_default()
+    if size <= most_bytes:
+        return []
+    message = (
+        f"This shard hands on {_in_units(size)}, and GitLab takes {_in_units(most_bytes)} of "
+        "artifacts from a job. Set more `shards`, or share a compile cache. Or have the limit "
+        "raised, and set `max-job-artifacts` under [publishing]."
+    )
+    return [Finding("warning", "size-limit", message, cell_id)]
+
+
 def max_site_bytes(matrix: Matrix, service: str) -> int:
     """Return the size of the largest Pages site that a service deploys."""
     defaults = {"github": _GIB, "gitlab": _gitlab_default()}
