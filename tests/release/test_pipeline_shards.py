@@ -110,7 +110,11 @@ def test_on_gitlab_a_build_job_needs_only_its_own_shards(write):
     assert jobs[f"build:{CPU}"]["needs"] == [{"job": "plan", "artifacts": False}]
     for name in shards:
         job = jobs[name]
-        assert (job["tags"], job["timeout"], job["allow_failure"]) == (["large"], "120 minutes", True)
+        assert (job["tags"], job["timeout"], job["allow_failure"]) == (
+            ["large"],
+            "120 minutes",
+            True,
+        )
         assert job["cache"]["key"] == jobs[f"build:{CU130}"]["cache"]["key"]
         assert job["cache"]["policy"] == "pull"
         assert [line for line in job["script"] if line.startswith("echo")] == [
@@ -155,7 +159,10 @@ def test_a_cell_that_cannot_have_shards_is_told_so_and_changes_nothing(write, se
     assert path.read_text() == plain
 
     for body, reason in [
-        (CELLS + in_shards(4) + 'toolchain = "system"\n', "the toolchain `system`"),
+        (
+            CELLS.replace("targets", 'toolchain = "system"\ntargets') + in_shards(4),
+            "the toolchain `system`",
+        ),
         (CELLS + 'env.GPUWHEEL_COMPILE_CACHE = "off"\n' + in_shards(4), "is off"),
     ]:
         assert any(reason in text for text in messages(write(service, body), "ci-setup"))
@@ -181,7 +188,10 @@ def test_a_shared_store_takes_the_place_of_the_services_cache(write):
 
 def test_the_variable_shard_is_reserved_only_where_there_are_shards(write):
     assert write("github", CELLS + 'env.SHARD = "x"\n').status == 0
-    assert "uses the variable SHARD" in write("github", CELLS + 'env.SHARD = "x"\n' + in_shards(2)).text
+    assert (
+        "uses the variable SHARD"
+        in write("github", CELLS + 'env.SHARD = "x"\n' + in_shards(2)).text
+    )
 
 
 @pytest.mark.toolchain

@@ -16,7 +16,7 @@ from gpuwheel.build.shards import handing_on
 from gpuwheel.build.shards.numbering import Shard
 from gpuwheel.cli.output import Output
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.files import read_text, write_text
+from gpuwheel.core.files import make_ignored_directory, read_text, write_text
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import counted, first_few, human_size
 from gpuwheel.matrix.cell import Cell
@@ -57,9 +57,7 @@ def run(args: Namespace, output: Output) -> int:
     if len(cells) != 1:
         raise InputError("--shard-step works on one cell", tip="Name it by --only.")
     # On GitLab the directory lies in the checkout, and must not count as the project's source.
-    args.dest.mkdir(parents=True, exist_ok=True)
-    if not (args.dest / ".gitignore").exists():
-        write_text(args.dest / ".gitignore", "*\n")
+    make_ignored_directory(args.dest)
 
     shared = None if args.compile_cache else os.environ.get(SHARED_CACHE)
     store = open_object_store(args.compile_cache or shared)
