@@ -12,8 +12,8 @@ from pathlib import Path
 
 from gpuwheel.build import costs
 from gpuwheel.build.compile_cache.stores import ObjectStore, open_object_store
+from gpuwheel.build.shard_numbers import Shard
 from gpuwheel.build.shards import handing_on
-from gpuwheel.build.shards.numbering import Shard
 from gpuwheel.cli.output import Output
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import make_ignored_directory, read_text, write_text
