@@ -31,6 +31,7 @@ from gpuwheel.build.compile_cache.inside.preprocessed_text import (
     included_files,
 )
 from gpuwheel.build.compile_cache.inside.results import restore_result, save_result
+from gpuwheel.build.shim.inside import slots
 from gpuwheel.build.shim.inside.commands import without_dependency_flags, without_outputs
 from gpuwheel.build.shim.inside.dependencies import write_dependencies
 from gpuwheel.build.shim.inside.running import FinishedCompile, run_compiler
@@ -95,7 +96,9 @@ def compile_and_store(
     """Leave a compile's output files, and say how it finished and whether it was reused."""
     as_given = [invocation.compiler, *invocation.arguments]
     try:
-        keyed = find_keys(invocation, store)
+        # The preprocessor needs a core too. CMake's trials are brief, and do not queue for one.
+        with slots.taken({} if invocation.is_trial else settings):
+            keyed = find_keys(invocation, store)
     except UnseenInputError as error:
         # CMake takes some words on a trial compile's standard error for a failure.
         if not invocation.is_trial:

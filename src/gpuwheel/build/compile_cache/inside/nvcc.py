@@ -33,6 +33,9 @@ def arguments_for_main(
 ) -> tuple[list[str], dict[str, str]]:
     """Return the arguments and environment for `main`. sccache adds `steps_key` to its keys."""
     settings = invocation.settings
+    if not invocation.command.named_output:
+        # Workaround for sccache 0.16: by default it would name a cubin or PTX like an object.
+        arguments = [*arguments, "-o", invocation.command.output]
     if _has_gcc_write_debug_information(arguments):
         arguments = [*arguments, f"-Xcompiler=-specs={settings['gcc_specs']}"]
     env = {name: value for name, value in os.environ.items() if not name.startswith("SCCACHE_")}

@@ -105,12 +105,16 @@ class CompilerCommand:
         return len(self.sources) == 1 and self.output != "-"
 
     @property
-    def output(self) -> str:
-        """The file that a call with one source writes."""
+    def named_output(self) -> str | None:
         named = self.values_of(*_OUTPUT_FLAGS_WITH_VALUE)
         named += [match[1] for match in map(_JOINED_OUTPUT_FLAG.fullmatch, self.options) if match]
-        if named:
-            return named[-1]
+        return named[-1] if named else None
+
+    @property
+    def output(self) -> str:
+        """The file that a call with one source writes."""
+        if self.named_output:
+            return self.named_output
         if self.links or not self.sources:
             return "a.out"
         suffixes = [

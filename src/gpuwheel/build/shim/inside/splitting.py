@@ -46,7 +46,7 @@ def can_split(command: CompilerCommand) -> bool:
         if len(languages) > 1 or not comes_first or has_objects:
             return False
     if command.makes_objects:
-        return len(command.sources) > 1 and not command.values_of("-o", "--output-file")
+        return len(command.sources) > 1 and not command.named_output
     return command.links or "-lib" in command.options or "--lib" in command.options
 
 
