@@ -38,8 +38,8 @@ class ContainerBuildEngine:
 
     def wheel_command(self, workspace: Workspace) -> tuple[Workspace, Command]:
         python = Path(workspace.toolchain.manylinux_python_home, "bin/python")
-        command = [python, *front_end(workspace, "--wheel", workspace.directory / UNREPAIRED)]
-        return _as_in_cibuildwheel(workspace), command
+        output = workspace.directory / UNREPAIRED
+        return front_end(_as_in_cibuildwheel(workspace), python, "--wheel", output)
 
     def build_wheel(self, workspace: Workspace, repair_command: list[str]) -> None:
         """Run `before-build`, the front end and the repair tool in one container."""
@@ -57,11 +57,10 @@ class ContainerBuildEngine:
         refuse_pure_wheel(wheel)
 
     def build_sdist(self, workspace: Workspace) -> None:
-        lines = [
-            _as_line(front_end(workspace, "--sdist", workspace.output)),
-            f"cp {workspace.inner(workspace.output)}/*.tar.gz {_DELIVERY_PATH}",
-        ]
-        self._run(_with_delivery(replace(workspace, before_build=())), lines)
+        python = workspace.toolchain.python
+        workspace, command = front_end(workspace, python, "--sdist", workspace.output)
+        deliver = f"cp {workspace.inner(workspace.output)}/*.tar.gz {_DELIVERY_PATH}"
+        self._run(_with_delivery(replace(workspace, before_build=())), [_as_line(command), deliver])
 
     def run_commands(self, workspace: Workspace, commands: Sequence[Command]) -> None:
         self._run(workspace, [_as_line(command) for command in commands], fetch=[workspace.output])

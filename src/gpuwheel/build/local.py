@@ -1,5 +1,6 @@
 """The local engine, which runs the build front end itself and needs no container and no root."""
 
+import shutil
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -21,6 +22,8 @@ FRONT_END = "pyproject-build"
 UNREPAIRED = "built"
 """The directory of a workspace in which the front end leaves its wheel."""
 
+_FRONT_END_SCRIPT = Path(__file__).with_name("front_end_main.py")
+
 
 def front_end_options(workspace: Workspace) -> list[str]:
     """Return the options that the front end gets from every engine."""
@@ -28,11 +31,25 @@ def front_end_options(workspace: Workspace) -> list[str]:
     return ["--no-isolation", *(f"--config-setting={text}" for text in workspace.config_settings)]
 
 
-def front_end(workspace: Workspace, kind_option: str, output: Path) -> Command:
-    """Return the command that builds a wheel or an sdist into a directory of the workspace."""
-    program = workspace.toolchain.program(FRONT_END)
-    outdir = f"--outdir={workspace.container_path(output)}"
-    return [program, *front_end_options(workspace), kind_option, outdir]
+def front_end(
+    workspace: Workspace, python: Path, kind_option: str, output: Path
+) -> tuple[Workspace, Command]:
+    """Return the command that builds a wheel or an sdist, and the workspace that it needs.
+
+    Each engine must name its Python by the same path, which shows in a PyTorch extension's bytes.
+    """
+    command: list[str | Path] = [workspace.toolchain.program(FRONT_END)]
+    command += [*front_end_options(workspace), kind_option]
+    command.append(f"--outdir={workspace.container_path(output)}")
+    if workspace.toolchain.request.on_windows_host:
+        return workspace, command  # Windows cannot fork.
+
+    # The script has a directory to itself, since Python looks there first for its imports.
+    directory = workspace.directory / "front-end"
+    directory.mkdir(exist_ok=True)
+    script = shutil.copyfile(_FRONT_END_SCRIPT, directory / _FRONT_END_SCRIPT.name)
+    workspace = workspace.adding({}, [workspace.share(directory)])
+    return workspace, [python, workspace.container_path(script), *command]
 
 
 @dataclass(frozen=True)
@@ -60,7 +77,7 @@ class LocalEngine:
         """Do nothing, since the host can always run a command."""
 
     def wheel_command(self, workspace: Workspace) -> tuple[Workspace, Command]:
-        return workspace, _local_front_end(workspace, "--wheel", workspace.directory / UNREPAIRED)
+        return _local_front_end(workspace, "--wheel", workspace.directory / UNREPAIRED)
 
     def build_wheel(self, workspace: Workspace, repair_command: list[str]) -> None:
         """Run `before-build`, the front end and the repair tool."""
@@ -80,7 +97,7 @@ class LocalEngine:
             unrepaired.rename(workspace.output)
 
     def build_sdist(self, workspace: Workspace) -> None:
-        command = _local_front_end(workspace, "--sdist", workspace.output)
+        workspace, command = _local_front_end(workspace, "--sdist", workspace.output)
         _run(workspace, command, Deadline.after(workspace.timeout))
 
     def run_commands(self, workspace: Workspace, commands: Sequence[Command]) -> None:
@@ -116,13 +133,11 @@ def run_before_build(workspace: Workspace, deadline: Deadline) -> None:
         _run(workspace, workspace.toolchain.shell(script, workspace.directory), deadline)
 
 
-def _local_front_end(workspace: Workspace, kind_option: str, output: Path) -> Command:
-    command = front_end(workspace, kind_option, output)
-    if not workspace.fixed_paths:
-        return command
-    # The front end's own #! line would start the same Python, but by another path than a
-    # container does, and that path shows in the bytes of a PyTorch extension.
-    return [workspace.toolchain.python_for(_runner(workspace)), *command]
+def _local_front_end(
+    workspace: Workspace, kind_option: str, output: Path
+) -> tuple[Workspace, Command]:
+    python = workspace.toolchain.python_for(_runner(workspace))
+    return front_end(workspace, python, kind_option, output)
 
 
 def _run(workspace: Workspace, command: Command, deadline: Deadline) -> None:
