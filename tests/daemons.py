@@ -29,11 +29,14 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 ReturnToService=2
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 GresTypes=gpu
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Features=sm_90,sm_80 Gres=gpu:a100:1,gpu:h100:1
 PartitionName=main Nodes=localhost Default=YES
 PartitionName=gpus Nodes=localhost
 PartitionName=short Nodes=localhost MaxTime=20
+PartitionName=urgent Nodes=localhost PriorityTier=2
 PartitionName=closed Nodes=localhost State=DOWN
 """
 

@@ -7,7 +7,7 @@ depends on its key: a range for a version, a glob pattern for an id, and so on.
 import operator
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -187,6 +187,12 @@ class Matcher:
     predicates: Mapping[str, tuple[Predicate, ...]]
     text: str
     """The matcher as messages show it, such as "os = linux, cuda = 12.8 or 13.0"."""
+    table: Mapping[str, object] = field(repr=False, compare=False)
+    """What it was read from, with its keys normalised."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Have a pickle hold the table, since it cannot hold the predicates."""
+        return (Matcher.parse, (dict(self.table),))
 
     @classmethod
     def parse(cls, value: object) -> "Matcher":
@@ -210,7 +216,7 @@ class Matcher:
             alternatives = as_list(stated)
             predicates[key] = tuple(parse_predicate(item) for item in alternatives)
             descriptions.append(f"{key} = {' or '.join(map(parse_text, alternatives))}")
-        return cls(predicates, ", ".join(descriptions) or "every cell")
+        return cls(predicates, ", ".join(descriptions) or "every cell", table)
 
     def matches(self, keys: Mapping[str, str]) -> bool:
         """Say whether a cell's keys match. A key that does not apply to the cell never matches."""
@@ -223,7 +229,8 @@ class Matcher:
     def without(self, key: str) -> "Matcher":
         """Return a matcher that asks nothing about this key."""
         predicates = {name: tests for name, tests in self.predicates.items() if name != key}
-        return Matcher(predicates, self.text)
+        table = {name: stated for name, stated in self.table.items() if name != key}
+        return Matcher(predicates, self.text, table)
 
 
 def _with_normalized_keys(value: object) -> dict[str, object]:

@@ -45,7 +45,8 @@ def with_downloads(
     (directory / "files").mkdir(parents=True)
     cmake_arguments = []
     for name, wanted in downloads.items():
-        file = _fetch(name, wanted, directory / "files")
+        file = directory / "files" / wanted.sha256
+        shutil.copyfile(cached_download(name, wanted), file)
         if wanted.into:
             _put_into_project(file, workspace, wanted.into)
         if _is_archive(file):
@@ -66,14 +67,13 @@ def with_downloads(
         yield with_proxy
 
 
-def _fetch(name: str, wanted: Download, directory: Path) -> Path:
-    """Copy a download from the cache, which fetches and checks it first if need be."""
+def cached_download(name: str, wanted: Download) -> Path:
+    """Return a download's path in the cache, which fetches and checks it first if need be."""
     file_name = PurePosixPath(urlsplit(wanted.url).path).name or name
     try:
-        cached = download(File(file_name, wanted.sha256, wanted.url))
+        return download(File(file_name, wanted.sha256, wanted.url))
     except (GpuwheelError, OSError) as error:
         raise GpuwheelError(f"project.downloads.{name}: {error}") from None
-    return Path(shutil.copyfile(cached, directory / wanted.sha256))
 
 
 def _is_archive(file: Path) -> bool:

@@ -1,7 +1,7 @@
 """What the user has asked of Slurm. Every run imports this, so it imports little."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuwheel.core.errors import GpuwheelError, InputError, did_you_mean
 from gpuwheel.runners.slurm.jobs import named_partition
@@ -21,10 +21,17 @@ class SlurmOptions:
     """The cores of each job."""
     memory: int | None = None
     """The memory of each job, in bytes."""
+    compile_cache: str | None = field(default=None, repr=False)
+    """The value of --compile-cache, which each job opens for itself. It may hold a password."""
 
 
 def read_slurm_options(
-    where: str, *, shards: int | None, cores: int | None, memory: int | None
+    where: str,
+    *,
+    shards: int | None,
+    cores: int | None,
+    memory: int | None,
+    compile_cache: str | None,
 ) -> SlurmOptions | None:
     """Return the options for a value of `--on`, or None if the cells are to be compiled here."""
     if where == "local":
@@ -39,4 +46,6 @@ def read_slurm_options(
     if not shutil.which("srun"):
         tip = "Run this on a machine that can submit jobs, such as the cluster's login node."
         raise GpuwheelError("--on slurm needs srun, which is not on the PATH", tip=tip)
-    return SlurmOptions(partition=partition, shards=shards, cores=cores, memory=memory)
+    return SlurmOptions(
+        partition=partition, shards=shards, cores=cores, memory=memory, compile_cache=compile_cache
+    )
