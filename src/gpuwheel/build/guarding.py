@@ -86,29 +86,6 @@ class RunGuards:
         )
 
 
-def _run_guards(matrix: Matrix, wheelhouse: Wheelhouse) -> RunGuards:
-    snapshots = ProjectSnapshots(matrix, [wheelhouse.path], contextlib.ExitStack())
-    return RunGuards(matrix, wheelhouse, snapshots)
-
-
-def check_before_building(
-    matrix: Matrix, cells: Iterable[Cell], wheelhouse: Wheelhouse, *, use_cache: bool
-) -> list[Finding]:
-    return _run_guards(matrix, wheelhouse).check_before_building(cells)
-
-
-def warn_before_compiling(
-    matrix: Matrix, cells: Sequence[Cell], wheelhouse: Wheelhouse, progress: Progress
-) -> None:
-    _run_guards(matrix, wheelhouse).warn_before_compiling(cells, progress)
-
-
-def warnings_and_notes(
-    matrix: Matrix, cells: Sequence[Cell], wheelhouse: Wheelhouse, *, use_cache: bool
-) -> list[Finding]:
-    return _run_guards(matrix, wheelhouse).warnings_and_notes(cells)
-
-
 def check_compiled_cell(build: "CellBuild", record: CellRecord) -> list[Finding]:
     """Return the errors that a cell's own compiler calls show, which reject its artifact."""
     findings = _findings(

@@ -10,7 +10,7 @@ from gpuwheel.core.cache import cache_dir, scratch_directory
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.project.history import wants_history
-from gpuwheel.project.snapshot import ProjectCopy, Snapshot, hash_project, take_snapshot
+from gpuwheel.project.snapshot import Snapshot, SnapshotCopy, hash_project, take_snapshot
 from gpuwheel.toolchains.setup_inputs import SnapshotSetupInputs
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class ProjectSnapshots:
         self._cleanup = cleanup
         self.use_cache = use_cache
         self._snapshots: dict[object, Snapshot] = {}
-        self._setup_inputs: dict[ProjectCopy, SnapshotSetupInputs] = {}
+        self._setup_inputs: dict[SnapshotCopy, SnapshotSetupInputs] = {}
 
     def of(self, cell: Cell) -> Snapshot:
         """Return the snapshot of the cell's project."""

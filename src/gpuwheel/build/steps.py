@@ -26,7 +26,7 @@ from gpuwheel.core.process import Log
 from gpuwheel.core.text import counted, human_size
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.project.pyproject import read_pyproject
-from gpuwheel.project.snapshot import ProjectCopy
+from gpuwheel.project.snapshot import SnapshotCopy
 from gpuwheel.toolchains import images_torch, probe
 from gpuwheel.toolchains.toolchain import passed_variables
 from gpuwheel.wheelhouse.provenance import SourceFiles, read_source, wheel_provenance
@@ -35,7 +35,7 @@ from gpuwheel.wheelhouse.records import Provenance, RecordedOp, RecordedSource, 
 logger = logging.getLogger(__name__)
 
 # By the snapshot's copy, which no other snapshot has. It need not have been made.
-_SOURCE_FILES: dict[ProjectCopy, SourceFiles] = {}
+_SOURCE_FILES: dict[SnapshotCopy, SourceFiles] = {}
 
 
 def open_log(build: CellBuild) -> contextlib.AbstractContextManager[Log]:

@@ -34,7 +34,7 @@ _COPYING = threading.Lock()
 
 
 @dataclass(kw_only=True, eq=False)
-class ProjectCopy:
+class SnapshotCopy:
     """The copy behind one snapshot, which may still have to be made."""
 
     project: Path
@@ -52,7 +52,7 @@ class ProjectCopy:
 class Snapshot:
     """A project's files at one moment. Nothing modifies them, and each build works on a copy."""
 
-    copy: ProjectCopy
+    copy: SnapshotCopy
     contents: dict[str, PathContent]
     """What is at each path, relative to the snapshot and in sorted order."""
     digest: str
@@ -178,7 +178,7 @@ def take_snapshot(
 
     Nothing that was remembered is used. With `update_index`, what is found is remembered.
     """
-    copy = ProjectCopy(
+    copy = SnapshotCopy(
         project=project,
         destination=destination,
         leave_out=leave_out,
@@ -227,7 +227,7 @@ def hash_project(
         index.save(contents)
     refuse_lfs_pointers(project, pointers)
 
-    copy = ProjectCopy(
+    copy = SnapshotCopy(
         project=project,
         destination=destination,
         leave_out=leave_out,
@@ -244,7 +244,7 @@ def hash_project(
     return _copy_project(copy)
 
 
-def _copy_project(copy: ProjectCopy) -> Snapshot:
+def _copy_project(copy: SnapshotCopy) -> Snapshot:
     """Make a copy of the project as it is now, and return the snapshot of that."""
     project = copy.project
     listing = list_project(project, copy.leave_out)
@@ -290,7 +290,9 @@ def _copy_project(copy: ProjectCopy) -> Snapshot:
     return snapshot
 
 
-def _snapshot_of(copy: ProjectCopy, contents: dict[str, PathContent], listing: Listing) -> Snapshot:
+def _snapshot_of(
+    copy: SnapshotCopy, contents: dict[str, PathContent], listing: Listing
+) -> Snapshot:
     digest = digest_of(list(contents.items()))
     return Snapshot(copy=copy, contents=contents, digest=digest, listing=listing)
 
