@@ -8,6 +8,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tarfile
 import tempfile
 import threading
@@ -120,7 +121,7 @@ def test_engine_that_dies(write_matrix, tiny, monkeypatch, request):
 
 @toolchain
 @pytest.mark.long
-def test_killed_compiler_is_tried_again_with_fewer_jobs(write_matrix, tmp_path):
+def test_killed_compiler_is_tried_again_while_its_build_goes_on(write_matrix, tmp_path):
     project = copy_project(PROJECTS / "duo", tmp_path / "duo")
     os.mkfifo(header := tmp_path / "waits.h")
     append_to(project / "duo.c", f'#include "{header}"')
@@ -140,7 +141,9 @@ def test_killed_compiler_is_tried_again_with_fewer_jobs(write_matrix, tmp_path):
                 compiler.kill()
         result = json.load(build.stdout)
     assert (build.returncode, [f["code"] for f in result["findings"]]) == (0, ["out-of-memory"])
-    assert "\njobs=2\n" in (project / result["cells"][0]["log"]).read_text()
+    log = (project / result["cells"][0]["log"]).read_text()
+    assert ("\njobs=4\n" in log, "compiled again alone" in log) == (True, True)
+    assert "Killed" not in log
 
 
 @contextlib.contextmanager
@@ -168,7 +171,48 @@ def test_compiler_that_the_kernel_kills_for_memory(build, write_matrix, tiny):
         join = ["sh", "-c", f'echo $$ > {members}; exec "$@"', "-"]
         result = run_gpuwheel("build", "--engine=local", "--json", before=join)
     assert [cell["status"] for cell in result.cells.values()] == ["cached", "failed"]
-    assert "ran out of memory, even on its own" in result.cells[SECOND]["reason"]
+    assert "ran out of memory, even on its own: tiny.c" in result.cells[SECOND]["reason"]
+
+
+# gcc runs this in front of cc1. The first time, three of them hold memory until one is killed.
+GREEDY_WRAPPER = """
+import os, pathlib, sys, time
+if sys.argv[1].endswith("cc1") and "-E" not in sys.argv:
+    started = pathlib.Path(__file__).with_name("started")
+    is_first_time = len(os.listdir(started)) < 3
+    (started / str(os.getpid())).touch()
+    while len(os.listdir(started)) < 3:
+        time.sleep(0.05)
+    data = b"x" * 300_000_000
+    while is_first_time and all(os.path.exists(f"/proc/{pid}") for pid in os.listdir(started)):
+        time.sleep(0.05)
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+
+
+@engine
+def test_compiles_that_fit_into_memory_only_in_turns(write_matrix, tmp_path, monkeypatch):
+    monkeypatch.chdir(project := copy_project(PROJECTS / "duo", tmp_path / "duo"))
+    (tmp_path / "started").mkdir()
+    (wrapper := tmp_path / "greedy.py").write_text(GREEDY_WRAPPER)
+    for name in "abc":
+        (project / f"{name}.c").write_text(f"int {name};")
+    flags = f"-wrapper {sys.executable},{wrapper}"
+    append_to(
+        project / "CMakeLists.txt",
+        "target_sources(duo PRIVATE a.c b.c c.c)\n"
+        f'set_source_files_properties(a.c b.c c.c PROPERTIES COMPILE_FLAGS "{flags}")',
+    )
+    write_matrix("[[build]]\ncpu = true\n[project]\ntimeout = 300", project)
+    command = ("build", "--engine=local", "--json", "--no-sdist", "--no-cache", "--jobs=4")
+    with memory_limit(850 * 2**20) as members:
+        join = ["sh", "-c", f'echo $$ > {members}; exec "$@"', "-"]
+        first, second = (run_gpuwheel(*command, before=join) for _ in range(2))
+    assert (first.status, first.codes("warning")) == (0, {"out-of-memory"}), first.text
+    assert "tried again with fewer beside it" in first.message("out-of-memory")
+    assert 300e6 < first.cells[CPU]["peak_bytes"] < 400e6
+    assert (second.status, second.codes("warning")) == (0, set())
+    assert "2 jobs, since its compiles have taken" in second.err
 
 
 class Mirror(http.server.BaseHTTPRequestHandler):

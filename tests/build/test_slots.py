@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -17,7 +18,7 @@ from gpuwheel.build.shim.inside import measuring, memory, slots
 from gpuwheel.build.shim.inside.running import run_compiler
 from gpuwheel.build.shim.inside.slots import SlotClaim
 from gpuwheel.build.slots import make_slots
-from helpers import wait_for
+from helpers import CPU, TWO_CELLS, wait_for
 
 
 @pytest.fixture
@@ -271,3 +272,45 @@ def test_borrowing_is_bounded_and_keeps_the_order_of_groups(tasks, cores, random
         del running[task]
         scheduler.finish(task)
     assert sorted(map(id, ended)) == sorted(map(id, tasks))
+
+
+# gcc runs this in front of cc1. The compiles of the second cell go on only once two have begun.
+COUNTING_WRAPPER = """
+if [ "${1##*/}" = cc1 ]; then
+  touch "$MARKS/running/$GPUWHEEL_CELL-$$" "$MARKS/$GPUWHEEL_CELL-$$"
+  until [ "$N" = 1 ] || [ "$(ls "$MARKS" | grep -c n2-)" -ge 2 ]; do sleep 0.05; done
+  sleep 0.3
+  echo "at once: $(ls "$MARKS/running" | wc -l)"
+  rm "$MARKS/running/$GPUWHEEL_CELL-$$"
+fi
+exec "$@"
+"""
+
+
+@pytest.mark.parametrize(
+    "engine",
+    [
+        pytest.param("local", marks=[pytest.mark.toolchain, pytest.mark.long]),
+        pytest.param("docker", marks=pytest.mark.engine),
+    ],
+)
+def test_cell_gets_the_core_that_another_frees_and_no_more(
+    gpuwheel, write_matrix, tiny, tmp_path, engine
+):
+    (tiny / "count.sh").write_text(COUNTING_WRAPPER)
+    (tiny / "empty.c").touch()
+    compile_ = "$CC -wrapper sh,count.sh -c empty.c -o $i.o"
+    script = (
+        f"mkdir -p $MARKS/running; echo jobs: $MAX_JOBS; for i in 1 2 3; do {compile_} & done; wait"
+    )
+    write_matrix(
+        f"{TWO_CELLS}[project]\ntimeout = 120\nbefore-build = '{script}'\n"
+        f"env = {{ MARKS = '{tmp_path}/marks', N = '{{{{ n }}}}' }}",
+        tiny,
+    )
+    options = (f"--engine={engine}", "--jobs=2", "--compile-cache=off", "--no-sdist", "--json")
+    result = gpuwheel("build", *options)
+    assert result.status == 0, result.text
+    logs = [(tiny / result.cells[f"{CPU}-n{n}"]["log"]).read_text() for n in (1, 2)]
+    counts = re.findall(r"^at once: (\d+)", "".join(logs), re.MULTILINE)
+    assert (len(counts), max(counts), "\njobs: 2\n" in f"\n{logs[1]}") == (6, "2", True)

@@ -80,6 +80,7 @@ def build_cell(build: CellBuild, jobs: int, compile_step: CompileStep | None = N
         rebuild_reason=rebuild_reason,
         compiled=product.compiled,
         cache_hits=product.cache_hits,
+        peak_bytes=product.peak_bytes,
         findings=(*product.findings, *result.findings),
     )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.build.shim.calls import read_calls
+from gpuwheel.build.shim.inside import memory
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.masking import mask_secrets
 from gpuwheel.core.process import CommandError, Log, TimedOutError
@@ -29,17 +30,13 @@ class _Symptom:
     """How many further lines belong to the message."""
 
 
-# The kernel does not say why it kills a process, and memory is the usual reason.
-_OUT_OF_MEMORY = (
-    r"Killed signal terminated|(due to|by) signal 9\b|unable to execute command: Killed|^Killed$"
-    r"|out of memory allocating|virtual memory exhausted|Memory allocation failure"
-    r"|^FAILED: \[code=137\]"
-)
+_OUT_OF_MEMORY = rf"{memory.OUT_OF_MEMORY}|{memory.GAVE_UP}|^FAILED: \[code=137\]"
 # The first symptom that appears anywhere in the log wins, because the later ones are what
 # wrappers say about the earlier ones.
 _SYMPTOMS = (
     # The machine, and the compile cache.
     _Symptom(r"No space left on device|Disk quota exceeded"),
+    _Symptom(memory.GAVE_UP),
     _Symptom(rf"{_OUT_OF_MEMORY}|died due to signal"),
     _Symptom(r"^\s*sccache: error"),
     # A compiler, about a line of source.
@@ -94,6 +91,8 @@ def diagnose(lines: Sequence[str], fallback: str, probes: Collection[str] = ()) 
 def _as_cause(lines: Sequence[str]) -> str:
     """Join a message into one short line, with its paths relative to the user's project."""
     cause = " ".join(" ".join(lines).split())
+    if memory.GAVE_UP in cause:
+        cause = cause.rpartition("gpuwheel: ")[2]
     if cause.startswith("sccache: error"):
         cause += ". `--compile-cache off` builds without it"
     return _PROJECT_COPY.sub("", cause)[:_LONGEST_CAUSE]

@@ -50,24 +50,27 @@ def run_compiler(
             return finished
 
     most_at_once = pool["count"]
-    need = 0
+    peak_bytes = 0
     is_last_attempt = False
     while True:
+        need = memory.likely_need(peak_bytes, was_killed=True)
         with slots.taken(settings, name, at_least=need, most_at_once=most_at_once) as slot:
             assert slot
             finished = _run_once(command, env, slot.grow_to)
+            # sccache may have kept an earlier attempt's steps, and so have spared this one's.
+            peak_bytes = max(peak_bytes, finished.peak_bytes)
+            finished.peak_bytes = peak_bytes
             was_killed = _ran_out_of_memory(finished)
             if not probe:
-                memory.record_attempt(pool, name, finished.peak_bytes, was_killed=was_killed)
+                memory.record_attempt(pool, name, peak_bytes, was_killed=was_killed)
             if not was_killed:
                 return finished
             most_at_once = max(min(most_at_once, slot.count_running()) // 2, 1)
 
-        subject = f"{memory.source_of(name)} ({finished.peak_bytes / 1e6:.0f} MB so far)"
+        subject = f"{memory.source_of(name)} ({peak_bytes / 1e6:.0f} MB so far)"
         if is_last_attempt:
             _say(f"{subject} {memory.GAVE_UP}")
             return finished
-        need = memory.likely_need(finished.peak_bytes, was_killed=True)
         is_last_attempt = most_at_once == 1
         if not probe:  # CMake takes some words on a trial compile's standard error for a failure.
             company = "alone" if is_last_attempt else f"with at most {most_at_once} at once"
