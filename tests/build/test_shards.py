@@ -150,6 +150,24 @@ def test_lost_shard_costs_only_its_own_compiles(start):
 
 
 @slow
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_first_pass_goes_on_after_a_step_that_needs_a_real_library(start, generator):
+    project = start("duo", f"{CPU_CELL}[project]\nenv.CMAKE_GENERATOR = '{generator}'")
+    lines = """
+    add_custom_command(OUTPUT late.c COMMAND grep -q cpu $<TARGET_FILE:duo> COMMAND touch late.c)
+    add_library(late SHARED late.c)
+    add_custom_command(OUTPUT slow.c COMMAND sleep 2 COMMAND cp ${CMAKE_SOURCE_DIR}/duo.c slow.c)
+    add_library(other SHARED slow.c)
+    target_compile_definitions(other PRIVATE NAME="other")
+    """
+    append_to(project.directory / "CMakeLists.txt", lines)
+    append_to(project.directory / "duo.c", "// It is too long to be a trial.\n" * 100)
+    shard = project.succeed("--shard=1/1", "--jobs=1")
+    assert "failed after reaching 2 compiles" in shard.message("shard-incomplete")
+    assert project.final_build()["compiled"] == 1
+
+
+@slow
 def test_cuda_with_a_device_link_and_a_custom_command(start):
     project = start("duo", f"{CUDA_CELL}[project]\ncmake.DUO_BACKEND = 'cuda'")
     lines = """

@@ -8,8 +8,7 @@ from pydantic import TypeAdapter
 
 from gpuwheel.build.context import CellBuild
 from gpuwheel.build.shard_numbers import Shard
-from gpuwheel.build.shim.inside.shards import driver
-from gpuwheel.build.shim.inside.shards.starting import START
+from gpuwheel.build.shim.inside.shards import driver, starting
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.process import Command
 from gpuwheel.wheelhouse.records import ArtifactKind
@@ -68,11 +67,7 @@ def run_job(
     job_file.write_text(json.dumps(job), "utf-8")
     workspace = workspace.adding({}, [workspace.share(job_file)])
 
-    python: Command = [build.toolchain.base_python, "-I", "-S", "-c", START]
-    arguments = [
-        workspace.inner(workspace.shim_directory / "modules"),
-        driver.__name__,
-        workspace.inner(job_file),
-    ]
-    build.engine.run_commands(workspace, [[*python, *arguments]])
+    script = workspace.shim_directory / "modules" / f"{starting.__name__.replace('.', '/')}.py"
+    command: Command = [build.toolchain.base_python, "-I", "-S", workspace.inner(script)]
+    build.engine.run_commands(workspace, [[*command, driver.__name__, workspace.inner(job_file)]])
     return TypeAdapter(ShardReport).validate_json(report.read_bytes())
