@@ -93,6 +93,7 @@ def test_failed_build_teaches_memory_but_no_times(
     fake_compiler.errors = [f"gpuwheel: /project/a.c (3000 MB so far) {memory.GAVE_UP}"]
     result, _ = rebuild()
     assert "even on its own: a.c (3000 MB so far)" in result.cells[CPU]["reason"]
+    assert result.codes("warning") == {"out-of-memory"}
     assert (len(fake_compiler.builds), times()) == (2, {"a.c": 1})
 
     compiles["a.c"] = 1.5

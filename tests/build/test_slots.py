@@ -73,6 +73,16 @@ def test_memory_is_set_aside_and_follows_a_compile_that_grows(settings_of):
         assert not can_start(b)
 
 
+def test_root_of_a_container_may_be_another_user(tmp_path):
+    umask = os.umask(0o077)
+    try:
+        make_slots(tmp_path / "slots", Budget(2, 0))
+    finally:
+        os.umask(umask)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
+    assert modes == {"slots": 0o755, "deciding": 0o666, "slot-0": 0o666, "slot-1": 0o666}
+
+
 def test_killed_holder_frees_its_slot(settings_of):
     a = settings_of("a", count=1)
     script = (
@@ -214,6 +224,7 @@ def test_ordinary_failure_is_not_tried_again(settings_of, tmp_path):
     finished = run_compiler(settings_of("a"), "a.c", command, None)
     assert (finished.status, finished.stderr) == (1, b"a.c:1: error: no\n")
     assert run_compiler(settings_of("a"), "a.c", ["/no/such/cc"], None).status == 127
+    assert (tmp_path / "attempts-a").read_text() == ""
 
 
 def test_probe_takes_no_slot_unless_it_is_killed(settings_of, tmp_path, capsys):

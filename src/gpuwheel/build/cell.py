@@ -132,6 +132,7 @@ def attempt_cell(
     if retry:
         start -= retry.seconds_spent
 
+    was_short_of_memory = retry is not None
     # Taking the lock can fail too, and a failure must be recorded before the lock is released.
     with contextlib.ExitStack() as locks:
         try:
@@ -141,6 +142,7 @@ def attempt_cell(
             if next_jobs := jobs_for_retry(build, jobs, retry, error):
                 logger.debug("%s: out of memory, so it will run again on its own", build.name)
                 return Retry(jobs=next_jobs, seconds_spent=time.monotonic() - start)
+            was_short_of_memory = True
             last_error = GpuwheelError(f"a compiler ran out of memory, even on its own: {error}")
             result = record_failed_build(build.cell, build.directory, last_error)
         except BuildStoppedError as error:
@@ -152,13 +154,14 @@ def attempt_cell(
     kept = kept_directory(build.matrix, build.cell)
     if build.options.keep and kept.exists():
         result = replace(result, kept=kept)
-    if retry:
+    if was_short_of_memory:
         message = (
-            "A compiler was killed, most likely for memory, so the cell was tried again alone "
-            "and with fewer jobs. Set `memory-per-job` under [project]."
+            "A part of the build was killed, most likely for memory, so it was tried again with "
+            "less beside it. Set `memory-per-job` under [project], or give the build more memory."
         )
         warning = Finding("warning", "out-of-memory", message, build.cell.id)
-        result = replace(result, findings=(warning, *result.findings))
+        others = [finding for finding in result.findings if finding.code != warning.code]
+        result = replace(result, findings=(warning, *others))
     build.progress.done(build.name, result.status)
     return replace(result, seconds=time.monotonic() - start)
 

@@ -5,7 +5,7 @@ how work is divided, and never what is built, so a record that is lost or wrong 
 A cell has three records:
 
     costs     of its last whole, successful build
-    needs     the memory that builds have shown since then, in which a compiler was killed
+    needs     the memory that its compiles have needed in the failed builds since then
     family    the costs of whichever cell was built last, of those that differ only in their Python
 """
 

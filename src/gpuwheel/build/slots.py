@@ -71,7 +71,7 @@ def with_slots(
 ) -> Iterator[Workspace]:
     """Yield the workspace with what its shim needs to take slots.
 
-    If the block fails after a compiler was killed, the next build is told what this one has shown.
+    If the block fails, the next build is still told what this one's compiles have needed.
     """
     if sys.platform == "win32":
         yield workspace
@@ -132,9 +132,9 @@ def check_kills(build: CellBuild, workspace: Workspace) -> list[Finding]:
 
 def _teach_next_build(build: CellBuild, workspace: Workspace) -> None:
     attempts = _read_attempts(workspace)
-    if not any(attempt.was_killed for attempt in attempts):
+    if not attempts:
         return
-    # The last attempt of a compile wins. The small ones count too, or a large one would be typical.
+    # The last attempt of a compile wins.
     needs = {
         attempt.name: memory.likely_need(attempt.peak_bytes, was_killed=attempt.was_killed)
         for attempt in attempts

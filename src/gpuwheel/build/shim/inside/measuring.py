@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 assert sys.platform != "win32"
 
-_SAMPLE_SECONDS = 0.1
+_FIRST_SAMPLE_SECONDS = 0.1
+_LONGEST_SAMPLE_SECONDS = 0.4
 _OOM_SCORE_FILE = "/proc/self/oom_score_adj"
 _FIRST_TO_BE_KILLED = b"1000"
 
@@ -42,7 +43,8 @@ def run_measured(
         outputs = {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}
         open_pipes = list(outputs)
         peak = 0
-        next_sample = time.monotonic() + _SAMPLE_SECONDS
+        interval = _FIRST_SAMPLE_SECONDS
+        next_sample = time.monotonic() + interval
         while open_pipes:
             timeout = max(next_sample - time.monotonic(), 0)
             for pipe in select.select(open_pipes, [], [], timeout)[0]:
@@ -54,7 +56,9 @@ def run_measured(
                 peak = max(peak, sum(_peak_of(pid) for pid in descendants()))
                 if on_growth:
                     on_growth(peak)
-                next_sample = time.monotonic() + _SAMPLE_SECONDS
+                # The processes of a long compile last long too, and remember their own peaks.
+                interval = min(interval * 1.05, _LONGEST_SAMPLE_SECONDS)
+                next_sample = time.monotonic() + interval
 
         _, wait_status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(wait_status)

@@ -61,7 +61,8 @@ def run_compiler(
             peak_bytes = max(peak_bytes, finished.peak_bytes)
             finished.peak_bytes = peak_bytes
             was_killed = _ran_out_of_memory(finished)
-            if not probe:
+            # A compile that stops at an error in its source says nothing of what it needs.
+            if not probe and (was_killed or finished.status == 0):
                 memory.record_attempt(pool, name, peak_bytes, was_killed=was_killed)
             if not was_killed:
                 return finished
@@ -90,9 +91,9 @@ def _say(text: str) -> None:
 def _run_once(
     command: list[str], env: dict[str, str] | None, on_growth: Callable[[int], None] | None
 ) -> FinishedCompile:
-    # A compile that is reused need not wait for these imports.
     start = time.monotonic()
     try:
+        # A compile that is reused need not wait for these imports.
         if sys.platform == "win32":
             import subprocess
 
