@@ -21,7 +21,6 @@ from helpers import (
 pytestmark = [pytest.mark.system, pytest.mark.slow]
 
 IN_THREE_SHARDS = "[[override]]\nmatch = { backend = 'cpu' }\nshards = 3\n"
-SHARDS = {f"{CPU} {number}/3" for number in (1, 2, 3)}
 SOURCES = 6
 # Each file keeps the compiler busy for some tenths of a second, so that it can be caught at work.
 PART = """
@@ -31,10 +30,25 @@ unsigned part{number}(volatile unsigned *p) {{
     return p[1];
 }}
 """
+BUILD_PRINTS_JSON = """
+gpuwheel() {
+  [ "$1" != build ] || set -- "$@" --json
+  command gpuwheel "$@"
+}
+export -f gpuwheel
+"""
+
+
+@pytest.fixture
+def shards(project):
+    """The names of the three shards' jobs."""
+    separator = {"github": "/", "gitlab": " "}[project.service]
+    return [f"shard {CPU} {number}{separator}3" for number in (1, 2, 3)]
 
 
 @pytest.fixture(autouse=True)
 def _several_sources(project):
+    append_to(project.runners.directory / "before-each-step", BUILD_PRINTS_JSON)
     names = [f"part{number}.c" for number in range(1, SOURCES)]
     for number, name in enumerate(names, start=1):
         (project.clone / name).write_text(PART.format(number=number))
@@ -53,8 +67,8 @@ def built_whole(project, directory):
 
 
 def compiled_by(pipeline, job):
-    """Return how many sources a job has compiled, as its table says."""
-    found = re.search(r"compiled (\d+) of \d+ step", pipeline.logs[job])
+    """Return how many sources a job has compiled, as its JSON says."""
+    found = re.search(r'"compiled": (\d+)', pipeline.logs[job])
     assert found, pipeline.logs[job]
     return int(found[1])
 
@@ -91,31 +105,32 @@ def killing_in_mid_compile(shard):
         watcher.join()
 
 
-def test_the_build_job_finds_every_object_of_its_shards(project, configure, tmp_path):
+def test_the_build_job_finds_every_object_of_its_shards(project, configure, shards, tmp_path):
     configure(IN_THREE_SHARDS, 'publish = "release"')
     pipeline = project.push_tag("v0.3")
     pipeline.assert_green()
-    assert pipeline.ran("shard") == SHARDS
-    assert [compiled_by(pipeline, f"shard {shard}") for shard in SHARDS] == [2, 2, 2]
+    assert [compiled_by(pipeline, shard) for shard in shards] == [2, 2, 2]
     assert "from 3 of 3 shards" in pipeline.logs[f"build {CPU}"]
     assert compiled_by(pipeline, f"build {CPU}") == 0
     name, content = built_whole(project, tmp_path)
     assert project.released_files("v0.3")[name] == content
 
 
-def test_a_shard_that_is_killed_or_never_starts_costs_only_time(project, configure, tmp_path):
+def test_a_shard_that_is_killed_or_never_starts_costs_only_time(
+    project, configure, shards, tmp_path
+):
     never_starts = """[[ci.steps]]\nbefore = "build"\nrun = 'test "${SHARD:-}" != 3/3'"""
     configure(IN_THREE_SHARDS, f'publish = "release"\n{never_starts}')
     with killing_in_mid_compile("2/3"):
         pipeline = project.push_tag("v0.3")
-    assert pipeline.failed == {f"shard {CPU} 2/3", f"shard {CPU} 3/3"}, pipeline
+    assert pipeline.failed == set(shards[1:]), pipeline
     assert "shard-lost" in pipeline.logs[f"build {CPU}"]
     assert compiled_by(pipeline, f"build {CPU}") in (3, 4)
     name, content = built_whole(project, tmp_path)
     assert project.released_files("v0.3")[name] == content
 
 
-def test_shards_go_on_from_the_times_and_objects_of_the_last_pipeline(project, configure):
+def test_shards_go_on_from_the_times_and_objects_of_the_last_pipeline(project, configure, shards):
     configure(IN_THREE_SHARDS)
     first = project.push_branch()
     first.assert_green()
@@ -126,8 +141,8 @@ def test_shards_go_on_from_the_times_and_objects_of_the_last_pipeline(project, c
     second = project.push_branch()
     second.assert_green()
     assert f"the times of {SOURCES} compiles" in second.logs[f"times {CPU}"]
-    logs = [second.logs[f"shard {shard}"] for shard in SHARDS]
+    logs = [second.logs[shard] for shard in shards]
     assert not any("No times have arrived" in log for log in logs)
-    assert sorted(compiled_by(second, f"shard {shard}") for shard in SHARDS) == [0, 0, 1]
+    assert sorted(compiled_by(second, shard) for shard in shards) == [0, 0, 1]
     assert sum("hands on 0 files" in log for log in logs) == 2
     assert compiled_by(second, f"build {CPU}") == 0

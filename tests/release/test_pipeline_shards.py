@@ -105,7 +105,7 @@ def test_on_github_only_a_cell_with_shards_waits_for_shards(gpuwheel, write):
 def test_on_gitlab_a_build_job_needs_only_its_own_shards(write):
     assert write("gitlab", CELLS + STEPS + in_shards(3)).status == 0
     jobs = gitlab_jobs(GITLAB_RUNS["release"])
-    shards = [f"shard:{CU130}:{number}/3" for number in (1, 2, 3)]
+    shards = [f"shard:{CU130}:{number}:3" for number in (1, 2, 3)]
     assert jobs[f"build:{CU130}"]["needs"] == shards
     assert jobs[f"build:{CPU}"]["needs"] == [{"job": "plan", "artifacts": False}]
     for name in shards:
