@@ -1,8 +1,10 @@
 """The jobs that a cell with `shards` gets, on both services. tests/pipelines/ really runs them."""
 
 import json
+import os
 
 import pytest
+from pipelines.on_gitlab import gitlab_ci_local
 from release.test_pipelines import lint
 
 from generated_pipelines import (
@@ -14,7 +16,7 @@ from generated_pipelines import (
     gitlab_jobs,
     load,
 )
-from helpers import CPU, CU130
+from helpers import CPU, CU130, commit_all, git, run
 
 WINDOWS = "windows-x86_64-cpu"
 CELLS = """
@@ -64,9 +66,9 @@ def write(gpuwheel, tiny, write_matrix):
     return start
 
 
-def matrices(gpuwheel, run="release"):
+def matrices(gpuwheel, kind="release"):
     """Return the job matrices of a run on GitHub, by the names of the plan job's outputs."""
-    _, outputs = choose_on_github(gpuwheel, run=GITHUB_RUNS[run])
+    _, outputs = choose_on_github(gpuwheel, run=GITHUB_RUNS[kind])
     return {name: json.loads(text) for name, text in outputs.items() if text.startswith("[")}
 
 
@@ -121,6 +123,10 @@ def test_on_gitlab_a_build_job_needs_only_its_own_shards(write):
             'echo prepare "$CELL_CUDA"',
             "echo log out",
         ]
+    # A report of findings that is written before the build would make the wheel's source dirty.
+    for name in (shards[0], f"build:{CU130}"):
+        first = next(line for line in jobs[name]["script"] if "gpuwheel " in line)
+        assert first.startswith("GPUWHEEL_ANNOTATIONS= gpuwheel ci")
     assert not any(CU130 in name for name in gitlab_jobs(GITLAB_RUNS["pull-request"]))
 
     # The later jobs get every file that they get without shards, and none of a shard.
@@ -143,10 +149,10 @@ def test_the_limits_of_the_services_are_kept(gpuwheel, write):
     assert [sizes[f"build-{group}"] for group in (1, 2, 3)] == [2, 1, 1]
 
     assert any("free tier" in text for text in messages(write("gitlab", many), "ci-limit"))
-    pipeline = load(GITLAB)
+    pipeline = gitlab_jobs(GITLAB_RUNS["release"])
     assert len(pipeline[f"build:{CPU}-n1"]["needs"]) == 50
     over = pipeline[f"build:{CPU}-n3"]
-    assert (over["needs"], len(over["dependencies"])) == (None, 51)
+    assert ("needs" in over, len(over["dependencies"])) == (False, 51)
 
 
 @pytest.mark.parametrize(("service", "path"), [("github", GITHUB), ("gitlab", GITLAB)])
@@ -200,3 +206,22 @@ def test_a_workflow_with_shards_passes_actionlint_and_zizmor(write, tiny):
     for store in ("", SHARED_STORE):
         assert write("github", CELLS + store + STEPS + in_shards(2)).status == 0
         lint(tiny)
+
+
+@pytest.mark.system
+def test_gitlabs_schema_takes_a_pipeline_with_shards_and_its_child(gpuwheel, write, tiny):
+    tools = gitlab_ci_local()
+    env = {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
+    bundle = '[bundle]\ncollect = "*.so"\n'
+    write("gitlab", CELLS + STEPS + bundle + in_shards(51) + in_shards(2, 'backend = "cpu"'))
+    assert gpuwheel("ci", "gitlab", "--jobs=build", "--only=linux-*").status == 0
+    commit_all(tiny)
+    git(tiny, "remote", "add", "origin", "git@example.invalid:group/tiny.git")
+    for file in (GITLAB, "gpuwheel-chosen.yml"):
+        text = run(tools / "gitlab-ci-local", f"--file={file}", "--list-json", cwd=tiny, env=env)
+        jobs = {
+            job["name"]: job for job in json.loads(text[text.index("[\n") : text.index("\n]") + 2])
+        }
+        assert len(jobs[f"build:{CPU}"]["needs"]) == 2
+        assert not jobs[f"build:{CU130}"].get("needs")
+        assert jobs[f"shard:{CU130}:51:51"]["allow_failure"]
