@@ -282,3 +282,13 @@ def test_one_more_amd_target_compiles_that_target_alone(cached, monkeypatch):
     cached(line)
     assert from_parts == Path("a.o").read_bytes()
     assert b"gfx1100" in from_parts
+
+
+@pytest.mark.long
+def test_macro_in_a_pragma_counts_though_clang_does_not_expand_it(cached, monkeypatch):
+    monkeypatch.setenv("PATH", f"{llvm_folder()}:{os.environ['PATH']}")
+    write({"a.c": "#pragma pack(N)\nstruct s { char c; long l; };\nint a = sizeof(struct s);"})
+    for alignment in (1, 2):
+        line = f"clang --no-default-config -DN={alignment} -c a.c"
+        cached(line)
+        assert_plain_bytes(line)

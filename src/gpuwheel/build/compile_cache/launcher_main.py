@@ -29,6 +29,7 @@ from gpuwheel.build.compile_cache.inside.observing import ObservedFiles, UnseenI
 from gpuwheel.build.compile_cache.inside.preprocessed_text import (
     assembler_may_read_files,
     included_files,
+    words_of_pragmas,
 )
 from gpuwheel.build.compile_cache.inside.results import restore_result, save_result
 from gpuwheel.build.shim.inside import slots
@@ -187,7 +188,7 @@ def find_keys(invocation: Invocation, store: StoreClient) -> KeyedCompile:
         file_digests.append(files.digests[date_header])
     # A header of macros alone shows in the text wherever it matters. Its bytes stay out, so that
     # cells whose config.h differs still share the objects that it makes no difference to.
-    macros_matter = any(MACRO_KEEPING_FLAG.match(word) for word in words)
+    macros_matter = has_unseen_uses_of_macros(invocation, passes, files)
     pass_digests = []
     for each, has_code in zip(passes, headers_by_pass):
         counted = [str(path) for path in has_code if has_code[path] or macros_matter]
@@ -221,6 +222,18 @@ def find_keys(invocation: Invocation, store: StoreClient) -> KeyedCompile:
         dependencies=dependencies,
         directory=directory,
     )
+
+
+def has_unseen_uses_of_macros(
+    invocation: Invocation, passes: list[PreprocessedPass], files: ObservedFiles
+) -> bool:
+    """Say whether a macro can reach the result without showing in the preprocessed text."""
+    if any(MACRO_KEEPING_FLAG.match(word) for word in invocation.words):
+        return True
+    if invocation.is_nvcc:
+        return False  # It compiles the preprocessed text itself.
+    # clang expands the N of `#pragma unroll N` when it compiles, but not when it preprocesses.
+    return any(words_of_pragmas(each.text) & files.macros for each in passes)
 
 
 def origin_of(digest: str, path: str, store: StoreClient) -> str:

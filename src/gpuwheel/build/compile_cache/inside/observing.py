@@ -14,6 +14,7 @@ from gpuwheel.build.compile_cache.inside.header_search import (
 from gpuwheel.build.compile_cache.inside.invocation import Invocation, digest_of_file
 
 _DATE_MACRO = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
+_DEFINITION = re.compile(rb"define[ \t]+(\w+)")
 # Macros can carry a header's name from anywhere to an #include or a __has_include, so whatever
 # looks like such a name counts.
 _NAME_PATTERNS = (
@@ -44,12 +45,16 @@ class ObservedFiles:
         self._invocation = invocation
         self.digests: dict[str, str] = {}
         self.uses_date = False
+        self.macros: set[bytes] = set()
+        """The names that the flags or the files may define."""
         self.is_complete = bool(search_path)
         """Whether the same files, and the same outcome of the search, mean the same result."""
         self._names = set(_HEADERS_OF_NVCC) if invocation.is_nvcc else set()
         self._sizes: set[int] = set()
 
-        self._scan(os.fsencode(" ".join(invocation.arguments)))
+        self._scan(os.fsencode(" ".join(invocation.command.arguments)))
+        for flag in invocation.macro_flags:
+            self.macros.add(os.fsencode(re.split("[=(]", flag[2:])[0]))
         for path in [invocation.source, *headers]:
             self._read(path)
         for path in invocation.named_files():
@@ -84,6 +89,8 @@ class ObservedFiles:
             self.uses_date = True
         if any(pattern.search(data) for pattern in _UNLISTED_READS):
             self.is_complete = False
+        if not self._invocation.is_nvcc:
+            self.macros.update(_DEFINITION.findall(data))
         for pattern in _NAME_PATTERNS:
             self._names.update(map(os.fsdecode, set(pattern.findall(data))))
 

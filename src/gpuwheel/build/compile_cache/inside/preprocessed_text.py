@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuwheel.build.compile_cache.inside.observing import UnseenInputError
 
 LINE_MARKER = re.compile(rb'^# \d+ "(.*)"( [12])?[ 34]*$', re.MULTILINE)
+PRAGMA = re.compile(rb"#pragma (.*)")
 ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]+|[0-7]{1,3}|.)")
 GAP_BETWEEN_STRINGS = re.compile(rb'"\s*(?:u8|[uUL])?(?:R"\w*\(|")')
 END_OF_RAW_STRING = re.compile(rb'\)\w*"')
@@ -42,6 +43,12 @@ def included_files(text: bytes) -> dict[Path, bool]:
         for name, value in has_code.items()
         if not name.startswith(b"<")
     }
+
+
+def words_of_pragmas(text: bytes) -> set[bytes]:
+    """Return the names in a text's pragmas, apart from those in their strings."""
+    pragmas = b"\n".join(set(PRAGMA.findall(text)))
+    return set(re.findall(rb"\w+", re.sub(rb'"[^"\n]*"', b" ", pragmas)))
 
 
 def unescape(match: re.Match[bytes]) -> bytes:
