@@ -9,6 +9,7 @@ from gpuwheel.build.compile_cache.stores import ObjectStore
 from gpuwheel.build.engines import BuildEngine
 from gpuwheel.build.inputs import BuildInputs, wheel_inputs
 from gpuwheel.build.shard_numbers import Shard
+from gpuwheel.build.slurm_options import SlurmOptions
 from gpuwheel.core.progress import Progress
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
@@ -41,6 +42,8 @@ class BuildOptions:
     """If set, only this share of each cell is compiled, and no artifact is made."""
     shard_times: Mapping[str, float] | None = None
     """The seconds by which shards divide the compiles, in place of the recorded ones."""
+    slurm: SlurmOptions | None = None
+    """If set, Slurm's nodes compile the cells, and this machine does all else."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -148,8 +148,7 @@ def build_matrix(
         # Compile the rest, and then one sdist for each project.
         to_compile = first_steps.smallest_download_first(to_compile)
         first_steps.install_first_toolchain(to_compile.values())
-        attempt = attempt_shard if options.shard else attempt_cell
-        results |= compile_side_by_side(to_compile, options.budget, _cache_group, attempt)
+        results |= _compile(to_compile, options)
         cell_results = [results[cell.id] for cell in cells]
         for result in cell_results:
             findings.add(result.findings)
@@ -186,6 +185,16 @@ def build_matrix(
         bundles=bundles,
         findings=findings.all,
     )
+
+
+def _compile(builds: dict[str, CellBuild], options: BuildOptions) -> dict[str, CellResult]:
+    """Build these cells or their shards, here or on Slurm, and return the results by cell id."""
+    if options.slurm and builds:
+        from gpuwheel.build.slurm.run import compile_on_slurm  # Most runs need not import it.
+
+        return compile_on_slurm(builds, options.slurm, _cache_group)
+    attempt = attempt_shard if options.shard else attempt_cell
+    return compile_side_by_side(builds, options.budget, _cache_group, attempt)
 
 
 def _close_run(results: list[CellResult], options: BuildOptions) -> list[Finding]:

@@ -16,12 +16,13 @@ from gpuwheel.build.results import CellResult, ShardFigures
 from gpuwheel.build.run import BuildReport, build_matrix
 from gpuwheel.build.shard_numbers import Shard
 from gpuwheel.build.shards.refusals import why_run_cannot_shard
+from gpuwheel.build.slurm_options import BUILD_PLACES, SlurmOptions, read_slurm_options
 from gpuwheel.cli import options
 from gpuwheel.cli.output import Output, shown
 from gpuwheel.cli.progress import showing_progress
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.findings import Finding
-from gpuwheel.core.text import counted
+from gpuwheel.core.text import comma_list, counted
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import load_matrix
 from gpuwheel.runners.engines import ANY_ENGINE
@@ -32,6 +33,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_matrix(parser)
     options.add_wheelhouse(parser)
     add_engine(parser)
+    parser.add_argument(
+        "--on",
+        default="local",
+        metavar="WHERE",
+        help=f"where to compile: {comma_list(BUILD_PLACES)}; on Slurm, --jobs and --memory are "
+        "each job's, and the engine `auto` is local (default: local)",
+    )
     parser.add_argument(
         "--no-cache", action="store_true", help="compile everything, even if nothing has changed"
     )
@@ -57,7 +65,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="where to keep compiled objects: a directory, a URL such as s3://bucket, or `off` "
         "(default: $GPUWHEEL_COMPILE_CACHE, or else gpuwheel's own cache)",
     )
-    parser.add_argument(
+    sharding = parser.add_mutually_exclusive_group()
+    sharding.add_argument(
+        "--shards",
+        type=options.count,
+        metavar="N",
+        help="with --on slurm, divide each cell among N jobs (default: the matrix's `shards`)",
+    )
+    sharding.add_argument(
         "--shard",
         type=_shard,
         metavar="I/N",
@@ -114,6 +129,13 @@ def run(args: Namespace, output: Output) -> int:
     """Build the selected cells, print the findings and a table, and return the exit status."""
     if args.shard_times and not args.shard:
         raise InputError("--shard-times is only for a shard", tip="Add --shard I/N.")
+    slurm = read_slurm_options(
+        args.on,
+        shards=args.shards,
+        cores=args.jobs,
+        memory=args.memory,
+        compile_cache=args.compile_cache,
+    )
     matrix = load_matrix(args.matrix)
     selected, externals = matrix.select_with_externals(args.only)
     if args.shard:
@@ -130,7 +152,7 @@ def run(args: Namespace, output: Output) -> int:
         # Externals go first, so that wheels which lie in the project are not taken for its source.
         admitted = build_externals(matrix, externals, wheelhouse, external_options, progress)
         if cells:
-            report = build_matrix(matrix, cells, wheelhouse, _build_options(args), progress)
+            report = build_matrix(matrix, cells, wheelhouse, _build_options(args, slurm), progress)
     findings = report.findings + [finding for result in admitted for finding in result.findings]
     if os.environ.get("GITLAB_CI") and not args.shard:
         # GitLab refuses a job's artifacts before the gate can say why.
@@ -153,7 +175,7 @@ def run(args: Namespace, output: Output) -> int:
     )
 
 
-def _build_options(args: Namespace) -> BuildOptions:
+def _build_options(args: Namespace, slurm: SlurmOptions | None) -> BuildOptions:
     host = host_budget()
     store = open_object_store(args.compile_cache)
     if args.shard and (reason := why_run_cannot_shard(store)):
@@ -162,7 +184,8 @@ def _build_options(args: Namespace) -> BuildOptions:
     if args.shard_times:
         shard_times = {name: cost.seconds for name, cost in read_costs(args.shard_times).items()}
     return BuildOptions(
-        engine=args.engine,
+        # That a container engine answers on this machine says nothing of Slurm's nodes.
+        engine="local" if slurm and args.engine == "auto" else args.engine,
         use_cache=not args.no_cache,
         locked=args.locked,
         guards=not args.no_guards,
@@ -173,6 +196,7 @@ def _build_options(args: Namespace) -> BuildOptions:
         budget=Budget(cores=args.jobs or host.cores, memory=args.memory or host.memory),
         shard=args.shard,
         shard_times=shard_times,
+        slurm=slurm,
     )
 
 
