@@ -67,6 +67,7 @@ def test_shard_needs_a_cache_that_a_later_build_can_use(build, write_matrix, tin
     write_matrix(MATRIX, tiny)
     result = build("--shard=1/2", "--compile-cache=off")
     assert (result.status, "compile cache, which is off" in result.text) == (2, True)
+    assert "keeps no trees" in build("--shard=1/2", "--keep").text
     assert "Add --shard" in build("--shard-times=compile-costs.log").text
 
     write_matrix(f"{MATRIX}toolchain = 'system'", tiny)
@@ -98,15 +99,15 @@ def test_shard_leaves_the_wheelhouse_as_it_is(build, write_matrix, tiny, driver_
         log = (tiny / "wheelhouse" / CPU / "build.log").read_bytes()
         return {name: files[name] for name in files if "/shards/" not in name}, log
 
-    def shard():
-        result = build("--shard=1/2")
+    def shard(*options):
+        result = build("--shard=1/2", *options)
         assert (result.cells[CPU]["wheel"], result.json["sdists"], state()) == (None, [], before)
         return result.status, result.cells[CPU]["status"]
 
     before = state()
     assert shard() == (0, "not-needed")
+    assert shard(f"--compile-cache={tiny.parent / 'for-elsewhere'}") == (0, "sharded")
     (tiny / "new.c").touch()
-    assert shard() == (0, "sharded")
     driver_reports["failure"] = "new.c:1:1: error: expected something"
     assert shard() == (1, "failed")
     write_matrix(f"{MATRIX}[project]\nsource-root = 'wheelhouse/none'\npath = '.'", tiny)

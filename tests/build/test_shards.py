@@ -16,6 +16,7 @@ CPU_CELL = "[[build]]\ncpu = true\n"
 CUDA_CELL = "[[build]]\ncuda = '13.0'\ntargets = '9.0'\n"
 TORCH_CELL = f"{CUDA_CELL}torch = '2.11'\n"
 HIP_CELL = "[[build]]\nrocm = 5.7\ntoolchain = 'debian:trixie'\nhipblaslt = 'off'\n"
+THIN_ARCHIVES = "cmake.CMAKE_C_ARCHIVE_CREATE = '<CMAKE_AR> qcTP <TARGET> <OBJECTS>'"
 
 
 class Project:
@@ -81,6 +82,7 @@ def start(gpuwheel, write_matrix, tmp_path, monkeypatch):
     [
         pytest.param("", "local", marks=long, id="ninja"),
         pytest.param("env.CMAKE_GENERATOR = 'Unix Makefiles'", "local", marks=slow, id="make"),
+        pytest.param(THIN_ARCHIVES, "local", marks=slow, id="thin"),
         pytest.param("artifact = 'archive'", "local", marks=slow, id="archive"),
         pytest.param("", "docker", marks=[slow, pytest.mark.engine], id="docker"),
     ],
@@ -140,6 +142,24 @@ def test_what_comes_of_a_placeholder_reaches_no_wheel(start):
 
 
 @slow
+def test_no_placeholder_outlives_the_shard_unnoticed(start, tmp_path):
+    host = tmp_path / "host"
+    host.mkdir()
+    lines = [
+        f"$CC -fPIC -c part.c -o {host}/written.o",
+        f"$CC -fPIC -c part.c -o part.o && $CC -shared part.o -o {host}/linked.so",
+        f"$CC -c part.c -o other.o; test -e {host}/copied.o || cp other.o {host}/copied.o",
+    ]
+    settings = f"before-build = {json.dumps(lines)}\nenv.LDFLAGS = '{host}/copied.o'"
+    project = start("tiny", f"{CPU_CELL}[project]\n{settings}")
+    (project.directory / "part.c").write_text("int part_symbol = 1;\n")
+    project.succeed("--shard=1/1")
+    real = {path.name for path in host.iterdir() if b"part_symbol" in path.read_bytes()}
+    assert real == {"written.o", "linked.so"}
+    assert "was made from a placeholder" in project.run().cell["reason"]
+
+
+@slow
 def test_lost_shard_costs_only_its_own_compiles(start):
     project = start("duo", CPU_CELL)
     for name in "abc":
@@ -154,14 +174,13 @@ def test_lost_shard_costs_only_its_own_compiles(start):
 def test_first_pass_goes_on_after_a_step_that_needs_a_real_library(start, generator):
     project = start("duo", f"{CPU_CELL}[project]\nenv.CMAKE_GENERATOR = '{generator}'")
     lines = """
-    add_custom_command(OUTPUT late.c COMMAND grep -q cpu $<TARGET_FILE:duo> COMMAND touch late.c)
+    add_custom_command(OUTPUT late.c COMMAND grep duo_name $<TARGET_FILE:duo> COMMAND touch late.c)
     add_library(late SHARED late.c)
     add_custom_command(OUTPUT slow.c COMMAND sleep 2 COMMAND cp ${CMAKE_SOURCE_DIR}/duo.c slow.c)
     add_library(other SHARED slow.c)
     target_compile_definitions(other PRIVATE NAME="other")
     """
     append_to(project.directory / "CMakeLists.txt", lines)
-    append_to(project.directory / "duo.c", "// It is too long to be a trial.\n" * 100)
     shard = project.succeed("--shard=1/1", "--jobs=1")
     assert "failed after reaching 2 compiles" in shard.message("shard-incomplete")
     assert project.final_build()["compiled"] == 1

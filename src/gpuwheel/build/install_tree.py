@@ -12,6 +12,7 @@ from gpuwheel.binaries import vendors
 from gpuwheel.binaries.elf_dynamic import DynamicLinks
 from gpuwheel.binaries.facts import Library
 from gpuwheel.build.rpaths import find_linked_binaries, relative_entries, write_rpath
+from gpuwheel.build.shim.leftovers import refuse_placeholders
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.checks.loading import platforms
 from gpuwheel.core.errors import GpuwheelError
@@ -59,6 +60,7 @@ def finish_archive(workspace: Workspace, cell: Cell) -> Path:
             "the project installs no file",
             tip="Give it install() rules, or turn on its option for them under [project.cmake].",
         )
+    refuse_placeholders(tree)
     _make_links_relative(tree, workspace.container_path(tree))
     _relocate_pkg_config(tree, workspace.container_path(tree))
     if cell.os == "linux":

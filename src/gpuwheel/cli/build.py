@@ -129,6 +129,9 @@ def run(args: Namespace, output: Output) -> int:
     """Build the selected cells, print the findings and a table, and return the exit status."""
     if args.shard_times and not args.shard:
         raise InputError("--shard-times is only for a shard", tip="Add --shard I/N.")
+    if args.shard and args.keep:
+        tip = "Its trees hold placeholders. Build the cell whole to look into a failure."
+        raise InputError("a shard keeps no trees", tip=tip)
     slurm = read_slurm_options(
         args.on,
         shards=args.shards,

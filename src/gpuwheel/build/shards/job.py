@@ -60,6 +60,7 @@ def run_job(
         "arch": build.cell.arch,
         "commands": [[str(word) for word in command] for command in commands],
         "trees": [workspace.inner(workspace.project), workspace.inner(workspace.directory)],
+        "in_container": build.engine.is_container,
         "recorded_seconds": dict(times),
         "report": workspace.inner(report),
     }

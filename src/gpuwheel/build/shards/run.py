@@ -21,6 +21,7 @@ from gpuwheel.build.shard_numbers import Shard
 from gpuwheel.build.shards.job import ShardReport, run_job
 from gpuwheel.build.shim.calls import read_calls
 from gpuwheel.build.shim.inside.shards.driver import END_OF_FIRST_PASS
+from gpuwheel.core.cache import cache_dir
 from gpuwheel.core.errors import GpuwheelError, Location
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.text import counted, first_few
@@ -105,8 +106,13 @@ def attempt_shard(build: CellBuild, jobs: int, retry: Retry | None = None) -> Ce
 
 
 def skip_if_cached(build: CellBuild) -> CellResult | None:
-    """Return a shard's result if the final build would compile nothing, as it has the wheel."""
-    if not build.may_reuse or not CacheEntry(build.inputs.key).get():
+    """Return a shard's result if the final build would compile nothing, as it has the wheel.
+
+    Any store but this machine's own may be meant for a final build elsewhere, which lacks that.
+    """
+    store = build.options.object_store
+    is_own_store = store and not store.shared and store.directory == cache_dir("objects")
+    if not is_own_store or not build.may_reuse or not CacheEntry(build.inputs.key).get():
         return None
     logger.debug("%s: the cache has its wheel, so it needs no shard", build.name)
     build.progress.done(build.name, "not-needed")
@@ -137,6 +143,9 @@ def _what_is_left(
             f"The final build has to compile {_some_of(report.never_reused)}, since the compile "
             "cache never keeps such objects. The log says why."
         )
+    store = build.options.object_store
+    if store and store.shared and store.shared.problems:
+        yield "The shared compile cache has failed, so it may lack this shard's objects."
     if not report.names:
         yield "The build has no compile that shards can divide."
 

@@ -15,7 +15,7 @@ import tempfile
 
 from gpuwheel.build.shim.inside.shard_variable import NOTES_VARIABLE
 from gpuwheel.build.shim.inside.shards import includes, partition, placeholders, replaying
-from gpuwheel.build.shim.inside.shards.notes import Note, Notebook
+from gpuwheel.build.shim.inside.shards.notes import NINJA_VARIABLE, Note, Notebook
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +25,11 @@ END_OF_FIRST_PASS = "gpuwheel: the first pass has ended"
 """How the line of the log starts that parts the first pass from the real compiles."""
 
 _NEVER_REUSED = "gpuwheel: this object is never reused"
+# No variable makes these two do what `_first_pass_environment` wants of them.
+_WRAPPERS = {
+    "ninja": f'{NINJA_VARIABLE}=1 exec "$program" -k 0 "$@"',
+    "sccache": 'case $1 in -*) exec "$program" "$@" ;; *) exec "$@" ;; esac',
+}
 
 
 def main(job_path: str) -> int:
@@ -34,7 +39,11 @@ def main(job_path: str) -> int:
     with tempfile.TemporaryDirectory(prefix="shard-") as directory:
         trees = [os.path.realpath(tree) for tree in (*job["trees"], tempfile.gettempdir())]
         notebook = Notebook.create(
-            directory, arch=job["arch"], jobs=job["jobs"], trees=[*job["trees"], *trees]
+            directory,
+            arch=job["arch"],
+            jobs=job["jobs"],
+            trees=[*job["trees"], *trees],
+            in_container=job["in_container"],
         )
         failed_ns = _run_first_pass(notebook, job["commands"])
         compiles = sorted((note for note in notebook.all_notes() if note.is_compile), key=_order)
@@ -73,7 +82,7 @@ def _run_first_pass(notebook: Notebook, commands: list[list[str]]) -> int | None
 
     Once there are placeholders, a failure is most likely theirs, so the pass goes on if it can.
     """
-    environment = _keeping_going(notebook, {**os.environ, NOTES_VARIABLE: notebook.directory})
+    environment = _first_pass_environment(notebook)
     failed_ns = None
     for command in commands:
         _say(f"+ {shlex.join(command)}")
@@ -84,16 +93,26 @@ def _run_first_pass(notebook: Notebook, commands: list[list[str]]) -> int | None
     return failed_ns
 
 
-def _keeping_going(notebook: Notebook, environment: dict[str, str]) -> dict[str, str]:
-    """Have make and Ninja go on after a failure, so that all shards see the same compiles."""
-    variables = {"GNUMAKEFLAGS": f"{environment.get('GNUMAKEFLAGS', '')} -k".strip()}
-    ninja = shutil.which("ninja")
-    if ninja:
-        os.mkdir(notebook.path("bin"))
-        script = f'#!/bin/sh\nexec {shlex.quote(ninja)} -k 0 "$@"\n'
-        placeholders.replace_file(notebook.path("bin", "ninja"), os.fsencode(script), mode=0o755)
-        variables["PATH"] = f"{notebook.path('bin')}:{environment['PATH']}"
-    return {**environment, **variables}
+def _first_pass_environment(notebook: Notebook) -> dict[str, str]:
+    """Return the build's environment, with its tools adapted to placeholders.
+
+    make and Ninja go on after a failure, so that all shards reach the same compiles. A compile
+    cache of the project's own is bypassed, since it would keep placeholders for a later build.
+    """
+    os.mkdir(notebook.path("bin"))
+    for name, script in _WRAPPERS.items():
+        program = shutil.which(name)
+        if program:
+            text = f"#!/bin/sh\nprogram={shlex.quote(program)}\n{script}\n"
+            placeholders.replace_file(notebook.path("bin", name), os.fsencode(text), mode=0o755)
+    return {
+        **os.environ,
+        NOTES_VARIABLE: notebook.directory,
+        "PATH": f"{notebook.path('bin')}:{os.environ['PATH']}",
+        "GNUMAKEFLAGS": f"{os.environ.get('GNUMAKEFLAGS', '')} -k".strip(),
+        "CCACHE_DISABLE": "1",
+        "BUILDCACHE_DISABLE": "1",
+    }
 
 
 class _Share:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import re
+import sys
 from collections.abc import Iterator
 
 from gpuwheel.build.shim.inside.commands import CompilerCommand
@@ -12,7 +13,7 @@ from gpuwheel.build.shim.inside.compiling import compile_name
 from gpuwheel.build.shim.inside.dependencies import write_dependencies
 from gpuwheel.build.shim.inside.shard_variable import NOTES_VARIABLE
 from gpuwheel.build.shim.inside.shards import includes, placeholders
-from gpuwheel.build.shim.inside.shards.notes import Note, Notebook
+from gpuwheel.build.shim.inside.shards.notes import NINJA_VARIABLE, Note, Notebook
 from gpuwheel.build.shim.inside.shards.partition import guess_seconds
 from gpuwheel.build.shim.inside.shards.starting import python_command
 
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 
 # Later compiles read a precompiled header, and scripts pick constants out of assembly.
 _IS_READ_AS_MADE = re.compile(r"(-x)?(c|c\+\+)-header|-emit-pch|-S")
-_LARGEST_TRIAL_BYTES = 2048
+_LARGEST_TRIAL_PROGRAM_BYTES = 2048
+_LARGEST_OTHER_TRIAL_BYTES = 200
 _DEFINES_MAIN = re.compile(rb"\bmain\s*\(")
 _NAMES_A_FILE = re.compile(r"^@|^--?[\w-]+=")
 _MAKES_A_LIBRARY = {"-shared", "--shared"}
@@ -42,7 +44,7 @@ def compile_later(settings: dict[str, Any], compiler: str, arguments: list[str])
     if placeholders.holds_placeholder(source):
         return stand_in_for_link(settings, compiler, arguments)
     directories = includes.include_directories(notebook, source, command.arguments)
-    if _is_trial(notebook, source, directories):
+    if not notebook.ends_with_shard(output) or _is_trial(notebook, command, directories):
         return False
 
     written = {output, os.path.abspath(command.dependency_file or output)}
@@ -70,11 +72,17 @@ def stand_in_for_link(settings: dict[str, Any], compiler: str, arguments: list[s
     command = CompilerCommand(arguments)
     output = os.path.abspath(command.output)
     linked = dict.fromkeys(_linked_files(command))
-    inputs = [path for path in linked if path != output and notebook.is_in_trees(path)]
+    inputs = [path for path in linked if path != output and notebook.ends_with_shard(path)]
     if command.is_question or not any(map(placeholders.holds_placeholder, inputs)):
         return False
     if output == os.devnull:
         return True
+    if not notebook.ends_with_shard(output):
+        from gpuwheel.build.shim.inside.shards.programs import make_files_real
+
+        if not make_files_real(notebook, inputs):
+            sys.exit(1)
+        return False
 
     files = notebook.keep(path for path in [*inputs, *_named_files(arguments)] if path != output)
     note = Note(
@@ -114,19 +122,25 @@ def _guessed_seconds(settings: dict[str, Any], compiler: str, command: CompilerC
     return guess_seconds(source, os.path.getsize(source), len(targets))
 
 
-def _is_trial(notebook: Notebook, source: str, directories: list[str]) -> bool:
-    """Tell whether the build may be trying the compiler out, and so needs to know if this fails.
+def _is_trial(notebook: Notebook, command: CompilerCommand, directories: list[str]) -> bool:
+    """Tell whether a script may be trying the compiler out, and so needs to know if this fails.
 
-    A trial is a short file that includes nothing of the project, and is either a program or was
-    written for the occasion. A short file with templates may still take minutes, and is no trial.
+    A trial is a short program, or a few lines that were written for the occasion, and includes
+    nothing of the project. A mistake either way costs only time.
     """
-    if os.path.getsize(source) > _LARGEST_TRIAL_BYTES:
+    is_by_build_tool = "MAKELEVEL" in os.environ or NINJA_VARIABLE in os.environ
+    source = os.path.abspath(command.sources[0])
+    if is_by_build_tool or command.dependency_file:
+        return False
+    if os.path.getsize(source) > _LARGEST_TRIAL_PROGRAM_BYTES:
         return False
     with open(source, "rb") as file:
         text = file.read()
-    is_made_for_it = _DEFINES_MAIN.search(text) or notebook.was_written_by_build(source)
-    if not is_made_for_it or b"template" in text:
-        return False
+    if not _DEFINES_MAIN.search(text):
+        # One line that instantiates a template may take minutes.
+        is_brief = len(text) <= _LARGEST_OTHER_TRIAL_BYTES and b"template" not in text
+        if not is_brief or not notebook.was_written_by_build(source):
+            return False
     return all(path == source for path in includes.files_read(source, directories))
 
 

@@ -13,6 +13,9 @@ TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
 if TYPE_CHECKING:
     from typing import Any
 
+NINJA_VARIABLE = "GPUWHEEL_SHARD_NINJA"
+"""It is set for whatever Ninja runs during the first pass."""
+
 # A larger file is a precompiled header or the like, which no build rewrites between compiles.
 _LARGEST_KEPT_BYTES = 2**22
 
@@ -61,14 +64,17 @@ class Notebook:
             self._started_ns = os.fstat(file.fileno()).st_ctime_ns
         self.arch: str = facts["arch"]
         self.jobs: int = facts["jobs"]
+        self._is_in_container: bool = facts["in_container"]
         self._trees = tuple(f"{tree}/" for tree in facts["trees"])
 
     @classmethod
-    def create(cls, directory: str, *, arch: str, jobs: int, trees: list[str]) -> Notebook:
-        """Start a notebook in an empty directory. `trees` are those that the build may write to."""
+    def create(
+        cls, directory: str, *, arch: str, jobs: int, trees: list[str], in_container: bool
+    ) -> Notebook:
+        """Start a notebook in an empty directory. `trees` are the build's own directories."""
         for name in ("notes", "files", "real", "scratch"):
             os.mkdir(os.path.join(directory, name))
-        facts = {"arch": arch, "jobs": jobs, "trees": trees}
+        facts = {"arch": arch, "jobs": jobs, "trees": trees, "in_container": in_container}
         replace_file(os.path.join(directory, "pass.json"), json.dumps(facts).encode())
         return cls(directory)
 
@@ -100,6 +106,10 @@ class Notebook:
     def is_in_trees(self, path: str) -> bool:
         """Tell whether a path belongs to the project or its build, and not to the toolchain."""
         return f"{path}/".startswith(self._trees)
+
+    def ends_with_shard(self, path: str) -> bool:
+        """Tell whether a file will be gone when the shard ends, and so may be a placeholder."""
+        return self._is_in_container or self.is_in_trees(os.path.realpath(path))
 
     def was_written_by_build(self, path: str) -> bool:
         return os.stat(path).st_ctime_ns > self._started_ns

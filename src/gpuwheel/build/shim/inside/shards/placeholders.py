@@ -14,8 +14,8 @@ import struct
 ARCHIVE = b"!<arch>\n"
 THIN_ARCHIVE = b"!<thin>\n"
 
-_MARK = "gpuwheel-placeholder-"
-_MARKED_ID = re.compile(_MARK.encode() + rb"([0-9a-f]{32})")
+MARK = "gpuwheel-placeholder-"
+_MARKED_ID = re.compile(MARK.encode() + rb"([0-9a-f]{32})")
 # No placeholder comes near this, even as a shared library. Real libraries can be gigabytes.
 _LARGEST_BYTES = 2**24
 _ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
@@ -42,7 +42,7 @@ def holds_placeholder(path: str) -> bool:
 
 def is_program(path: str) -> bool:
     """Tell whether a file is still the script that `write_program` has written."""
-    return _start_of(path).startswith(f"#!/bin/sh\n# {_MARK}".encode())
+    return _start_of(path).startswith(f"#!/bin/sh\n# {MARK}".encode())
 
 
 def _start_of(path: str) -> bytes:
@@ -56,11 +56,11 @@ def _start_of(path: str) -> bytes:
 def write_object(path: str, note_id: str, arch: str) -> None:
     """Write an ELF object without code, which ar, strip, objcopy and linkers all take."""
     if path.endswith(".ptx"):
-        replace_file(path, f"// {_MARK}{note_id}\n".encode())
+        replace_file(path, f"// {MARK}{note_id}\n".encode())
         return
 
     # A linker keeps a note even with --gc-sections, and so does strip.
-    mark = f"{_MARK}{note_id}".encode().ljust(56, b"\0")
+    mark = f"{MARK}{note_id}".encode().ljust(56, b"\0")
     note = struct.pack("<III", 4, len(mark), 1) + b"gpw\0" + mark
     names = b"\0.note.gpuwheel\0.note.GNU-stack\0.shstrtab\0".ljust(48, b"\0")
     sections = [
@@ -91,7 +91,7 @@ def write_program(path: str, note_id: str, command: list[str]) -> None:
     """Write a script that runs a command to make itself the real program, and then runs that."""
     lines = [
         "#!/bin/sh",
-        f"# {_MARK}{note_id}",
+        f"# {MARK}{note_id}",
         f'{shlex.join(command)} "$0" >&2 && exec "$0" "$@"',
     ]
     replace_file(path, os.fsencode("\n".join(lines) + "\n"), mode=0o755)

@@ -6,6 +6,7 @@ the build has a use for, and of the libraries only those that such a program lin
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -21,22 +22,39 @@ _ARCHIVE_HEADER_BYTES = 60
 
 def main(directory: str, program: str) -> int:
     """Replace a program's placeholder by the program, and return an exit status."""
+    notebook = Notebook(directory)
+    with _taking_turns(notebook):
+        # Another run of the same program may have come first.
+        is_real = not placeholders.is_program(program) or _make_all_real(notebook, [program])
+    return 0 if is_real else 1
+
+
+def make_files_real(notebook: Notebook, paths: list[str]) -> bool:
+    """Replace the placeholders among these files, and return whether that has succeeded."""
+    with _taking_turns(notebook):
+        return _make_all_real(notebook, paths)
+
+
+@contextlib.contextmanager
+def _taking_turns(notebook: Notebook) -> Iterator[None]:
+    """Keep other processes of the build out, since their programs may need the same objects."""
     if sys.platform == "win32":
         raise NotImplementedError("no shard runs on a Windows host")
     import fcntl
 
-    notebook = Notebook(directory)
-    # The build may start several programs at once, and they may share objects.
     with open(notebook.path("programs.lock"), "wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not placeholders.is_program(program):
-            return 0
-        needed = {note.id: note for note in _notes_behind(notebook, program)}
-        unmade = [note for note in needed.values() if not os.path.exists(_copy_of(notebook, note))]
-        if not _make(notebook, unmade):
-            return 1
-        _make_real(notebook, program)
-    return 0
+        yield
+
+
+def _make_all_real(notebook: Notebook, paths: list[str]) -> bool:
+    needed = {note.id: note for path in paths for note in _notes_behind(notebook, path)}
+    unmade = [note for note in needed.values() if not os.path.exists(_copy_of(notebook, note))]
+    if not _make(notebook, unmade):
+        return False
+    for path in paths:
+        _make_real(notebook, path)
+    return True
 
 
 def _notes_behind(notebook: Notebook, path: str) -> Iterator[Note]:
