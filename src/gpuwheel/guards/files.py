@@ -47,16 +47,18 @@ def language_of(file_name: str) -> Language | None:
 
 
 def _sources_among(paths: Iterable[str]) -> list[str]:
-    """Return the paths that have a language. This is for long lists, of few distinct endings."""
-    is_source_by_ending: dict[str, bool] = {}
+    """Return the paths that have a language. This is for long lists, of few distinct suffixes."""
+    is_source_by_suffix: dict[str, bool] = {}
     sources = []
     for path in paths:
-        file_name = path[path.rfind("/") + 1 :]
-        # What stands before the first dot does not matter, as long as something does.
-        ending = file_name if file_name[0] == "." else "a." + file_name.partition(".")[2]
-        if ending not in is_source_by_ending:
-            is_source_by_ending[ending] = language_of(ending) is not None
-        if is_source_by_ending[ending]:
+        stem, _, suffix = path.rpartition(".")
+        is_source = is_source_by_suffix.get(suffix)
+        if is_source is None or stem[-1:] in "/.":
+            is_source = language_of(path) is not None
+            # The last suffix decides, except in a template and in a name that starts with it.
+            if f".{suffix}" not in TEMPLATE_SUFFIXES and stem[-1:] not in "/.":
+                is_source_by_suffix[suffix] = is_source
+        if is_source:
             sources.append(path)
     return sources
 

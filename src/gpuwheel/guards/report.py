@@ -3,11 +3,9 @@
 The modules that do the work are imported only when there is no report to repeat.
 """
 
-import contextlib
-import gc
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +13,7 @@ from typing import Any, Literal
 from gpuwheel.core import memo
 from gpuwheel.core.errors import GpuwheelError, InputError, Location
 from gpuwheel.core.findings import Finding
+from gpuwheel.core.garbage import fewer_collections
 from gpuwheel.core.own_files import own_files_digest
 from gpuwheel.guards.files import ProjectFiles, files_of_snapshot, list_files
 from gpuwheel.guards.records import CellRecord
@@ -24,8 +23,6 @@ from gpuwheel.project.file_index import FileIndex
 from gpuwheel.project.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
-
-_ALLOCATIONS_PER_COLLECTION = 200_000
 
 Detail = Literal["operations", "findings", "regions", "undecided", "json"]
 """How much a report is to hold.
@@ -94,7 +91,7 @@ def guard(
             found = memo.get(key) if use_cache else None
         if found is None:
             try:
-                with _fewer_collections():
+                with fewer_collections():
                     found = _evaluate(matrix, project_cells, files, records, detail)
             except GpuwheelError:
                 raise
@@ -122,17 +119,6 @@ def own_fault(error: Exception) -> Finding:
         "`gpuwheel guards --debug` shows where."
     )
     return Finding("warning", "guards-incomplete", message)
-
-
-@contextlib.contextmanager
-def _fewer_collections() -> Iterator[None]:
-    """Keep the garbage collector from scanning a tree of millions of objects while it grows."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _evaluate(

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError, Location
 from gpuwheel.core.files import digest_of, remove_tree
+from gpuwheel.core.garbage import fewer_collections
 from gpuwheel.project.contents import PathContent, plan_copy
 from gpuwheel.project.file_index import FileIndex
 from gpuwheel.project.history import CopiedHistory, add_history, remembered_history
@@ -188,6 +189,7 @@ def take_snapshot(
     return _copy_project(copy)
 
 
+@fewer_collections()
 def hash_project(
     project: Path,
     destination: Path,

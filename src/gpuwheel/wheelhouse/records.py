@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import re
+import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import StrEnum
@@ -35,7 +36,6 @@ FileName = Annotated[str, StringConstraints(pattern=r"^\w[^/\\]*$")]
 
 _SOURCE_FILES_START = b'\n  "source_files": {\n'
 _SOURCE_FILES_END = b"\n  }"
-_STAND_IN = b'"": ""'
 
 
 class ArtifactKind(StrEnum):
@@ -238,8 +238,10 @@ class BuildRecord(Stamp):
             before, start, rest = path.read_bytes().partition(_SOURCE_FILES_START)
             listed, end, after = rest.partition(_SOURCE_FILES_END)
             if start and end:
-                data = json.loads(before + start + _STAND_IN + end + after)
-                if isinstance(data, dict) and data.get("source_files") == {"": ""}:
+                # Where this turns up shows whether that really was the record's own list.
+                mark = uuid.uuid4().hex
+                data = json.loads(before + start + f'"{mark}": ""'.encode() + end + after)
+                if isinstance(data, dict) and data.get("source_files") == {mark: ""}:
                     _refuse_newer_schema(data, path, description)
                     source_files = _parse_source_files(listed)
                     record = cls.model_validate(data)
