@@ -14,12 +14,12 @@ static void run_for_head_size(int64_t head_size, const Parameters &parameters) {
     switch (head_size) {
     case 32:
         return run_forward<Element, 32>(parameters, stream);
+    case 48:
+        return run_forward<Element, 48>(parameters, stream);
     case 64:
         return run_forward<Element, 64>(parameters, stream);
-    case 96:
-        return run_forward<Element, 96>(parameters, stream);
     }
-    TORCH_CHECK(false, "the head size must be 32, 64 or 96");
+    TORCH_CHECK(false, "the head size must be 32, 48 or 64");
 }
 
 static at::Tensor forward(const at::Tensor &queries, const at::Tensor &keys,

@@ -1,3 +1,0 @@
-#include "forward.cuh"
-
-template void run_forward<c10::BFloat16, 96>(const Parameters &, cudaStream_t);
