@@ -11,7 +11,7 @@ from gpuwheel.build import reusing
 from gpuwheel.build.local import LocalEngine
 from gpuwheel.core.errors import InputError
 from gpuwheel.guards import report
-from gpuwheel.guards.files import files_of_snapshot, language_of, list_files
+from gpuwheel.guards.files import digest_of_snapshot, language_of, list_files
 from gpuwheel.matrix.schema import Settings
 from gpuwheel.project import file_index, snapshot
 from gpuwheel.toolchains.setup_inputs import SnapshotSetupInputs, setup_inputs_digest
@@ -162,4 +162,4 @@ def test_guards_tell_sources_in_a_long_list_as_they_do_one_by_one(tmp_path):
     files = list_files(project, [])
     assert files.sources == tuple(path for path in files.everything if language_of(path))
     taken = snapshot.hash_project(project, tmp_path / "copy", [])
-    assert files_of_snapshot(taken).digest_as_in(taken) == files.digest()
+    assert digest_of_snapshot(taken) == files.digest()

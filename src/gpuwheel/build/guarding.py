@@ -69,7 +69,8 @@ class RunGuards:
         """Return all but the errors, which have their effect before and within each build."""
         if not cells:
             return []
-        findings = self._findings(cells, read_records(self.matrix, self.wheelhouse), "findings")
+        records = read_records(self.matrix, self.wheelhouse, self.snapshots.taken())
+        findings = self._findings(cells, records, "findings")
         return [finding for finding in findings if finding.severity != "error"]
 
     def _findings(
@@ -100,10 +101,15 @@ def check_compiled_cell(build: "CellBuild", record: CellRecord) -> list[Finding]
     return [finding for finding in findings if finding.severity == "error"]
 
 
-def read_records(matrix: Matrix, wheelhouse: Wheelhouse) -> dict[str, CellRecord]:
-    """Return what the last build of each cell compiled, for the cells that have had one."""
+def read_records(
+    matrix: Matrix, wheelhouse: Wheelhouse, snapshots: Collection[Snapshot] = ()
+) -> dict[str, CellRecord]:
+    """Return what the last build of each cell compiled, for the cells that have had one.
+
+    A build file is not read again if one of the `snapshots` shows it as it was in that build.
+    """
     records = {}
-    build_files = _BuildFileChanges()
+    build_files = _BuildFileChanges(snapshots)
     for cell in matrix.cells:
         directory = wheelhouse.directory(cell.id)
         try:
@@ -117,7 +123,8 @@ def read_records(matrix: Matrix, wheelhouse: Wheelhouse) -> dict[str, CellRecord
 class _BuildFileChanges:
     """Finds the build files that have changed, once for all the cells that ask the same."""
 
-    def __init__(self) -> None:
+    def __init__(self, snapshots: Collection[Snapshot]) -> None:
+        self._contents_by_root = {each.copy.project: each.contents for each in snapshots}
         self._answers: list[tuple[Path, Mapping[str, str], list[str]]] = []
         self.in_project = functools.cache(self._list_build_files)
 
@@ -126,8 +133,15 @@ class _BuildFileChanges:
         for earlier_root, earlier, changed in self._answers:
             if earlier_root == root and (earlier is recorded or earlier == recorded):
                 return changed
-        names = build_files_among(recorded)
-        changed = [name for name in names if not _is_unchanged(root / name, recorded[name])]
+        contents = self._contents_by_root.get(root, {})
+        changed = []
+        for name in build_files_among(recorded):
+            digest = recorded[name].removesuffix("+x")
+            content = contents.get(name)
+            if isinstance(content, tuple) and content[0].startswith(digest):
+                continue
+            if not _is_unchanged(root / name, digest):
+                changed.append(name)
         self._answers.append((root, recorded, changed))
         return changed
 
@@ -213,4 +227,4 @@ def _is_unchanged(path: Path, recorded_digest: str) -> bool:
     digests = [
         hashlib.sha256(each).hexdigest() for each in (content, content.replace(b"\r\n", b"\n"))
     ]
-    return any(digest.startswith(recorded_digest.removesuffix("+x")) for digest in digests)
+    return any(digest.startswith(recorded_digest) for digest in digests)

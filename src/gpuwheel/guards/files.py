@@ -9,13 +9,14 @@ import stat
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from gpuwheel import backends
 from gpuwheel.backends.base.macros import Language
 from gpuwheel.project.file_index import FileIndex
 from gpuwheel.project.listing import FileStatuses, list_file_statuses
 from gpuwheel.project.reading import hash_file
-from gpuwheel.project.snapshot import Snapshot
+from gpuwheel.project.snapshot import Snapshot, SnapshotCopy
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,9 @@ _HEADER_SUFFIXES = (
 _BUILD_FILE_NAMES = {"CMakeLists.txt", "setup.py", "pyproject.toml", "meson.build", "Makefile"}
 _BUILD_FILE_SUFFIXES = (".cmake", ".in", ".mk")
 _VENDORED = re.compile(r"(?i)(third|3rd)[-_]?party|extern(al)?|vendor")
+
+# A run asks several times, and once more for each cell that it builds.
+_DIGESTS_OF_SNAPSHOTS: WeakKeyDictionary[SnapshotCopy, str] = WeakKeyDictionary()
 
 
 def suffix_of(file_name: str) -> str:
@@ -174,10 +178,13 @@ def list_files(
     return _project_files(root, named, listings)
 
 
-def files_of_snapshot(snapshot: Snapshot) -> ProjectFiles:
-    """Return what `list_files` would have given when a snapshot was taken."""
-    root = snapshot.copy.project
-    return _project_files(root, {root}, {root: snapshot.listing.statuses})
+def digest_of_snapshot(snapshot: Snapshot) -> str:
+    """Return the digest that a project's `ProjectFiles` had when a snapshot of it was taken."""
+    if snapshot.copy not in _DIGESTS_OF_SNAPSHOTS:
+        root = snapshot.copy.project
+        files = _project_files(root, {root}, {root: snapshot.listing.statuses})
+        _DIGESTS_OF_SNAPSHOTS[snapshot.copy] = files.digest_as_in(snapshot)
+    return _DIGESTS_OF_SNAPSHOTS[snapshot.copy]
 
 
 def _project_files(

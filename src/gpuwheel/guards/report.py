@@ -15,7 +15,7 @@ from gpuwheel.core.errors import GpuwheelError, InputError, Location
 from gpuwheel.core.findings import Finding
 from gpuwheel.core.garbage import fewer_collections
 from gpuwheel.core.own_files import own_files_digest
-from gpuwheel.guards.files import ProjectFiles, files_of_snapshot, list_files
+from gpuwheel.guards.files import ProjectFiles, digest_of_snapshot, list_files
 from gpuwheel.guards.records import CellRecord
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
@@ -83,7 +83,7 @@ def guard(
         found = None
         snapshot = next((each for each in snapshots if each.copy.project == root), None)
         if snapshot and use_cache and not paths:
-            found = memo.get([question, files_of_snapshot(snapshot).digest_as_in(snapshot)])
+            found = memo.get([question, digest_of_snapshot(snapshot)])
         if found is None:
             files = list_files(root, paths, leave_out, use_cache=use_cache)
             index = FileIndex(root, files.statuses, leave_out) if use_cache else None
