@@ -249,6 +249,18 @@ def test_call_that_would_change_is_not_split(line):
 
 
 @pytest.mark.long
+def test_nvcc_with_threads_and_a_verbose_ptxas_is_cached(cached, capfd):
+    write({"a.cu": "__global__ void fill(int *p) { *p = 1; }"})
+    targets = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
+    options = f"{targets} --threads 4 --ptxas-options=-v -lineinfo -Xcompiler -fPIC"
+    library = f"nvcc {options} -shared -Xlinker -s a.cu -o a.so"
+    assert cached(library) == "compiled"
+    assert "registers" in capfd.readouterr().err
+    assert cached(f"{library} -Ipython") == "direct"
+    assert "registers" in capfd.readouterr().err
+
+
+@pytest.mark.long
 def test_nvcc_by_hand_is_cached_in_every_form(cached):
     write({"a.cu": "__global__ void k(int *p) { *p = 1; }\nvoid run() { k<<<1, 1>>>(0); }"})
     library = "nvcc -arch=sm_90 -Xcompiler -fPIC -shared -Xlinker -s a.cu -o a.so"

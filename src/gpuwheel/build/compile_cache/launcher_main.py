@@ -59,6 +59,8 @@ DEVICE_DEBUG_FLAG = re.compile(r"-G$|--device-debug|.*line-?info$|--?(src|source
 SEARCH_PATH = re.compile(
     rb'^#include "\.\.\." search starts here:$(.*?)^End of search list', re.MULTILINE | re.DOTALL
 )
+# With --threads, nvcc has the shell send what each of its steps prints to two files.
+NVCC_REDIRECTIONS = re.compile(r" > .*_stdout 2>.*_stderr\s*$")
 MISSING_DIRECTORY = re.compile(rb'^ignoring nonexistent directory "(.*)"$', re.MULTILINE)
 
 
@@ -105,9 +107,13 @@ def compile_and_store(
         if not invocation.is_trial:
             sys.stderr.write(f"gpuwheel: this object is never reused, since {error}\n")
         return run_compiler(settings, name, as_given, None, probe=invocation.is_trial), False
-    except (OSError, ValueError, subprocess.CalledProcessError):
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
         # If the fault is in the source or the flags, the compiler is about to explain it.
-        return run_compiler(settings, name, as_given, None, probe=invocation.is_trial), False
+        unkeyed = run_compiler(settings, name, as_given, None, probe=invocation.is_trial)
+        if unkeyed.status == 0 and not invocation.is_trial:
+            reason = f"its inputs could not be listed: {error}"
+            sys.stderr.write(f"gpuwheel: this object is never reused, since {reason}\n")
+        return unkeyed, False
 
     may_store = invocation.is_trial or not writes_further_files(invocation)
     finished = restore_result(store, keyed.result_key, invocation.outputs) if may_store else None
@@ -294,7 +300,7 @@ def preprocess_as_nvcc_would(command: list[str], env: dict[str, str]) -> list[Pr
         if line.startswith("#$ PATH="):
             env["PATH"] = line.partition("=")[2].strip()
         elif line.startswith("#$ ") and " -E " in line:
-            program, *step_arguments = shlex.split(line)[1:]
+            program, *step_arguments = shlex.split(NVCC_REDIRECTIONS.sub("", line))[1:]
             step = [program, *without_outputs(step_arguments)]
             if any(word.startswith("-D__CUDA_ARCH__=") for word in all_words(step)):
                 device_commands.append(step)

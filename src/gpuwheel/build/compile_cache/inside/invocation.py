@@ -34,6 +34,7 @@ _INCLUDE_FLAG = re.compile(r"(-I|-isystem|-iquote)(.*)")
 _MACRO_FLAG = re.compile(r"-[DU](.*)")
 _CLANG_GPU_FLAG = re.compile(r"--(offload|cuda|amdgpu)-|(-x)?(hip|cuda)$")
 _VERBOSE_FLAGS = {"-v", "--verbose", "-H"}
+_PTXAS_OPTIONS = ("-Xptxas", "--ptxas-options")
 # CMake gives each of its trial compiles a random name.
 _TRIAL_NAME = re.compile(r"TryCompile-\w+|cmTC_\w+")
 # A driver finds these on PATH, unless it is told where they are.
@@ -68,7 +69,7 @@ class Invocation:
         self.other_flags: list[str] = []
         if self._names_symbols_after_its_command():
             self.other_flags = self.command.arguments
-        elif _VERBOSE_FLAGS.isdisjoint(self.words):
+        elif _VERBOSE_FLAGS.isdisjoint(all_words(_without_ptxas_options(flags))):
             self._sort_flags(flags)
         else:
             # The compiler prints its flags and its search path, and CMake reads them back.
@@ -157,6 +158,18 @@ class Invocation:
             if os.path.isfile(path):
                 return path if self._is_locked_program(path) else f"{path} {digest_of_file(path)}"
         return ""
+
+
+def _without_ptxas_options(flags: list[str]) -> list[str]:
+    """Drop what nvcc hands to ptxas, whose -v tells of registers and of no directory."""
+    kept = []
+    remaining = iter(flags)
+    for flag in remaining:
+        if flag in _PTXAS_OPTIONS:
+            next(remaining, None)
+        elif flag.partition("=")[0] not in _PTXAS_OPTIONS:
+            kept.append(flag)
+    return kept
 
 
 def _is_plain_directory(text: str) -> bool:
