@@ -17,8 +17,8 @@ from gpuwheel.build.compile_cache import launcher_main
 from gpuwheel.build.compile_cache.sccache import sccache_program
 from gpuwheel.build.compile_cache.server import ObjectServer
 from gpuwheel.build.compile_cache.stores import ObjectStore
+from gpuwheel.build.compilers.inside.commands import CompilerCommand
 from gpuwheel.build.shim.inside import main as shim
-from gpuwheel.build.shim.inside.commands import CompilerCommand
 from gpuwheel.build.shim.inside.splitting import can_split
 from helpers import CU130, toolchain
 from objects import stored
@@ -112,17 +112,33 @@ ONCE = "#pragma once\nint a = 1;"
 NEW_FILES = {
     "earlier directory": ("#include <v.h>", {"late/v.h": "int a;"}, "early/v.h"),
     "beside the source": ('#include "v.h"', {"late/v.h": "int a;"}, "v.h"),
-    "beside a header": ("#include <s/h.h>", {"late/s/h.h": '#include "v.h"', "late/v.h": ""}, "late/s/v.h"),
+    "beside a header": (
+        "#include <s/h.h>",
+        {"late/s/h.h": '#include "v.h"', "late/v.h": ""},
+        "late/s/v.h",
+    ),
     "missing directory": ("#include <s/v.h>", {"late/s/v.h": "int a;"}, "missing/s/v.h"),
     "system header": ("#include <stddef.h>", {}, "late/stddef.h"),
-    "computed name": ("#define S(x) #x\n#define N(x) S(s/x)\n#include N(v)", {"late/s/v": ""}, "early/s/v"),
-    "include_next": ("#include <v.h>", {"early/v.h": "#include_next <v.h>", "last/v.h": ""}, "late/v.h"),
+    "computed name": (
+        "#define S(x) #x\n#define N(x) S(s/x)\n#include N(v)",
+        {"late/s/v": ""},
+        "early/s/v",
+    ),
+    "include_next": (
+        "#include <v.h>",
+        {"early/v.h": "#include_next <v.h>", "last/v.h": ""},
+        "late/v.h",
+    ),
     "has_include": (f"#if __has_include(<s/v.h>){OPTIONAL}", {}, "late/s/v.h"),
-    "has_include in a macro": (f"#define H(x) __has_include(<x>)\n#if H(v.h){OPTIONAL}", {}, "late/v.h"),
+    "has_include in a macro": (
+        f"#define H(x) __has_include(<x>)\n#if H(v.h){OPTIONAL}",
+        {},
+        "late/v.h",
+    ),
     "has_include of a macro": (f"#define S(x) #x\n#if __has_include(S(v)){OPTIONAL}", {}, "v"),
     "has_include above": (f'#if __has_include("late/../v.h"){OPTIONAL}', {}, "v.h"),
     "pragma once": ('#include "u.h"\n#include "v.h"', {"u.h": ONCE, "v.h": ONCE}, "v.h"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", NEW_FILES)
@@ -242,7 +258,15 @@ def test_call_that_compiles_and_links_is_cached_file_by_file(cached):
 
 @pytest.mark.parametrize(
     "line",
-    ["-MD a.c -o a", "a.c -x c b.x -o a", "-x c a.c b.o", "-c a.c b.c -o a.o", "-E a.c b.c", "a.o"],
+    [
+        "-MD a.c -o a",
+        "a.c -x c b.x -o a",
+        "-x c a.c b.o",
+        "-c a.c b.c -o a.o",
+        "-E a.c b.c",
+        "a.o",
+        "-G a.cu",
+    ],
 )
 def test_call_that_would_change_is_not_split(line):
     assert not can_split(CompilerCommand(line.split()))

@@ -7,9 +7,9 @@ import pytest
 
 from gpuwheel.build import costs
 from gpuwheel.build.compile_cache.stores import ObjectStore
+from gpuwheel.build.compilers.inside import memory
 from gpuwheel.build.costs import CompileCost
 from gpuwheel.build.local import LocalEngine
-from gpuwheel.build.shim.inside import memory
 from gpuwheel.core.errors import InputError
 from gpuwheel.matrix.load import load_matrix
 from helpers import CPU, TWO_CELLS, append_to

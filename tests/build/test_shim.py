@@ -10,9 +10,9 @@ import pytest
 
 from gpuwheel.backends.cuda import device_flags
 from gpuwheel.binaries.artifact import read_artifact
+from gpuwheel.build.compilers.inside.commands import CompilerCommand
 from gpuwheel.build.pretended_gpus import hook_main
 from gpuwheel.build.shim.calls import CompilerCall, read_calls, watching
-from gpuwheel.build.shim.inside.commands import CompilerCommand
 from gpuwheel.build.shim.inside.main import behind_trampoline, choose_targets
 from gpuwheel.build.shim.rules import check_calls
 from gpuwheel.core.files import sha256_of

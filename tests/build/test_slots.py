@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuwheel.build.budget import Budget
+from gpuwheel.build.compilers.inside import measuring, memory, slots
+from gpuwheel.build.compilers.inside.running import run_compiler
+from gpuwheel.build.compilers.inside.slots import SlotClaim
 from gpuwheel.build.scheduling import BuildTask, Retry, Scheduler
-from gpuwheel.build.shim.inside import measuring, memory, slots
-from gpuwheel.build.shim.inside.running import run_compiler
-from gpuwheel.build.shim.inside.slots import SlotClaim
 from gpuwheel.build.slots import make_slots
 from helpers import CPU, TWO_CELLS, wait_for
 
@@ -86,7 +86,7 @@ def test_root_of_a_container_may_be_another_user(tmp_path):
 def test_killed_holder_frees_its_slot(settings_of):
     a = settings_of("a", count=1)
     script = (
-        "from gpuwheel.build.shim.inside import slots\n"
+        "from gpuwheel.build.compilers.inside import slots\n"
         f"with slots.taken({a}): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from visual_studio import Installer, VisualStudio
 
+from gpuwheel.build.compilers.inside.commands import CompilerCommand
 from gpuwheel.build.repair import repair_command
-from gpuwheel.build.shim.inside.commands import CompilerCommand
 from gpuwheel.core.versions import Version
 from gpuwheel.project.metadata import read_metadata
 from gpuwheel.toolchains import msvc

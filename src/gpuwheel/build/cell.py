@@ -14,6 +14,7 @@ from gpuwheel.build.cache_entries import CachedFile, CacheEntry
 from gpuwheel.build.compile_cache.counting import count_compiles
 from gpuwheel.build.compile_cache.sccache import with_sccache
 from gpuwheel.build.compile_cache.server import ObjectServer
+from gpuwheel.build.compilers.inside.memory import GAVE_UP
 from gpuwheel.build.context import CellBuild
 from gpuwheel.build.diagnosis import BuildStoppedError, OutOfMemoryError
 from gpuwheel.build.remedies import find_remedy
@@ -21,7 +22,6 @@ from gpuwheel.build.repair import repair_command
 from gpuwheel.build.results import BuildStatus, CellResult, record_failed_build
 from gpuwheel.build.scheduling import Retry
 from gpuwheel.build.shim.calls import read_calls
-from gpuwheel.build.shim.inside.memory import GAVE_UP
 from gpuwheel.build.shim.rules import check_calls, why_no_device_code
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core import memo

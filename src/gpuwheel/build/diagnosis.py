@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuwheel.build.compilers.inside import memory
 from gpuwheel.build.shim.calls import read_calls
-from gpuwheel.build.shim.inside import memory
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.masking import mask_secrets
 from gpuwheel.core.process import CommandError, Log, TimedOutError

@@ -1,8 +1,8 @@
 """Hold the compiles of all a run's cells to one budget of cores and memory.
 
-The compiler shim takes a slot before each compile that really runs. `shim/inside/slots.py` says
-how. This module makes the slots' files, tells a cell's shim what memory to expect of its compiles,
-and reads what came of them. A Windows host has no slots, so there each cell keeps to its share.
+The compiler shim takes a slot before each compile that really runs. `compilers/inside/slots.py`
+says how. This module makes the slots' files, tells a cell's shim what memory to expect of its
+compiles, and reads what came of them. A Windows host has no slots, so each cell keeps its share.
 """
 
 import contextlib
@@ -15,9 +15,9 @@ from pathlib import Path
 
 from gpuwheel.build import costs
 from gpuwheel.build.budget import Budget
+from gpuwheel.build.compilers.inside import memory
+from gpuwheel.build.compilers.inside.slots import DECIDING, QUEUE_PREFIX, SLOT_PREFIX
 from gpuwheel.build.context import CellBuild
-from gpuwheel.build.shim.inside import memory
-from gpuwheel.build.shim.inside.slots import DECIDING, QUEUE_PREFIX, SLOT_PREFIX
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.findings import Finding

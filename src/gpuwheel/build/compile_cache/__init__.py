@@ -1,7 +1,7 @@
 """The compile cache, through which cells, runs and machines share what they compile.
 
-    compiler shim -> inside.lookup -> launcher_main -> object server -> store (-> shared store)
-    `------------ where the build runs -----------'    `------------- in gpuwheel ------------'
+    compiler shim -> inside, launcher_main -> object server -> store (-> shared store)
+    `-------- where the build runs ------'    `------------- in gpuwheel ------------'
 
 A compile is looked for in three ways, each slower than the one before:
 

@@ -32,10 +32,14 @@ from gpuwheel.build.compile_cache.inside.preprocessed_text import (
     words_of_pragmas,
 )
 from gpuwheel.build.compile_cache.inside.results import restore_result, save_result
-from gpuwheel.build.shim.inside import slots
-from gpuwheel.build.shim.inside.commands import without_dependency_flags, without_outputs
-from gpuwheel.build.shim.inside.dependencies import write_dependencies
-from gpuwheel.build.shim.inside.running import FinishedCompile, run_compiler
+from gpuwheel.build.compilers.inside import slots
+from gpuwheel.build.compilers.inside.commands import (
+    DEVICE_DEBUG_FLAG,
+    without_dependency_flags,
+    without_outputs,
+)
+from gpuwheel.build.compilers.inside.dependencies import write_dependencies
+from gpuwheel.build.compilers.inside.running import FinishedCompile, run_compiler
 
 # With these, a compile runs other code, reads files that nothing lists, or depends on this CPU.
 OPAQUE_FLAG = re.compile(
@@ -54,8 +58,6 @@ FURTHER_OUTPUT_FLAG = re.compile(
 FURTHER_OUTPUT_VARIABLES = ("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES")
 # These put macro definitions, or whole files, into the result. The last makes a precompiled header.
 MACRO_KEEPING_FLAG = re.compile(r"-g(gdb)?3|-fdebug-macro|-gembed-source|(-x)?c(\+\+)?-header$")
-# These flags of nvcc make the device compiler look at the source files themselves.
-DEVICE_DEBUG_FLAG = re.compile(r"-G$|--device-debug|.*line-?info$|--?(src|source)-in-ptx")
 SEARCH_PATH = re.compile(
     rb'^#include "\.\.\." search starts here:$(.*?)^End of search list', re.MULTILINE | re.DOTALL
 )
@@ -103,19 +105,18 @@ def compile_and_store(
         with slots.taken({} if invocation.is_trial else settings):
             keyed = find_keys(invocation, store)
     except UnseenInputError as error:
-        # CMake takes some words on a trial compile's standard error for a failure.
-        if not invocation.is_trial:
-            sys.stderr.write(f"gpuwheel: this object is never reused, since {error}\n")
+        say_never_reused(invocation, str(error))
         return run_compiler(settings, name, as_given, None, probe=invocation.is_trial), False
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         # If the fault is in the source or the flags, the compiler is about to explain it.
         unkeyed = run_compiler(settings, name, as_given, None, probe=invocation.is_trial)
-        if unkeyed.status == 0 and not invocation.is_trial:
-            reason = f"its inputs could not be listed: {error}"
-            sys.stderr.write(f"gpuwheel: this object is never reused, since {reason}\n")
+        if unkeyed.status == 0:
+            say_never_reused(invocation, f"its inputs could not be listed: {error}")
         return unkeyed, False
 
     may_store = invocation.is_trial or not writes_further_files(invocation)
+    if not may_store:
+        say_never_reused(invocation, "a flag makes the compiler write further files")
     finished = restore_result(store, keyed.result_key, invocation.outputs) if may_store else None
     is_reused = finished is not None
     if finished is None:
@@ -132,6 +133,12 @@ def compile_and_store(
     if may_store and keyed.files.is_complete:
         manifest.add(state_for_manifest(invocation, keyed))
     return finished, is_reused
+
+
+def say_never_reused(invocation: Invocation, reason: str) -> None:
+    # CMake takes some words on a trial compile's standard error for a failure.
+    if not invocation.is_trial:
+        sys.stderr.write(f"gpuwheel: this object is never reused, since {reason}\n")
 
 
 def command_for(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import socket
+import _socket  # `socket` itself would take a tenth of the time of a compile that is reused.
+import sys
 
 
 class StoreClient:
@@ -19,20 +20,21 @@ class StoreClient:
 
     def _ask(self, *words: bytes) -> bytes | None:
         """Send one command in Redis's protocol, and return the data of its reply, if it has any."""
+        if sys.platform == "win32":
+            return None  # It has no Unix sockets.
         try:
-            # The family is looked up by name because Windows, which is type-checked too, lacks it.
-            with socket.socket(socket.AddressFamily["AF_UNIX"]) as connection:
-                connection.connect(self._socket_path)
-                connection.sendall(b"*%d\r\n" % len(words))
-                for word in words:
-                    connection.sendall(b"$%d\r\n%b\r\n" % (len(word), word))
-                with connection.makefile("rb") as reply:
-                    first_line = reply.readline()
-                    if not first_line.startswith(b"$") or first_line.startswith(b"$-"):
-                        return None
-                    size = int(first_line[1:])
-                    data = reply.read(size)
-                    reply.readline()
-                    return data if len(data) == size else None
+            connection = _socket.socket(_socket.AF_UNIX)
+            connection.connect(self._socket_path)
+            connection.sendall(b"*%d\r\n" % len(words))
+            for word in words:
+                connection.sendall(b"$%d\r\n%b\r\n" % (len(word), word))
+            with open(connection.detach(), "rb") as reply:
+                first_line = reply.readline()
+                if not first_line.startswith(b"$") or first_line.startswith(b"$-"):
+                    return None
+                size = int(first_line[1:])
+                data = reply.read(size)
+                reply.readline()
+                return data if len(data) == size else None
         except OSError:
             return None

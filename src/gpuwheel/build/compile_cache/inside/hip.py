@@ -16,7 +16,7 @@ import tempfile
 from gpuwheel.build.compile_cache.inside.client import StoreClient
 from gpuwheel.build.compile_cache.inside.invocation import Invocation
 from gpuwheel.build.compile_cache.inside.results import restore_result, save_result
-from gpuwheel.build.shim.inside.running import FinishedCompile
+from gpuwheel.build.compilers.inside.running import FinishedCompile
 
 TARGET_FLAGS = ("--offload-arch=", "--amdgpu-target=")
 

@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 
-from gpuwheel.build.shim.inside.commands import (
+from gpuwheel.build.compilers.inside.commands import (
     CompilerCommand,
     passes_next_word_on,
     without_outputs,

@@ -6,7 +6,7 @@ import json
 import os
 
 from gpuwheel.build.compile_cache.inside.client import StoreClient
-from gpuwheel.build.shim.inside.running import FinishedCompile
+from gpuwheel.build.compilers.inside.running import FinishedCompile
 
 
 def save_result(store: StoreClient, key: str, finished: FinishedCompile, paths: list[str]) -> None:

@@ -6,8 +6,8 @@ import json
 import os
 import sys
 
-from gpuwheel.build.shim.inside.commands import CompilerCommand
-from gpuwheel.build.shim.inside.running import run_compiler
+from gpuwheel.build.compilers.inside.commands import CompilerCommand
+from gpuwheel.build.compilers.inside.running import run_compiler
 from gpuwheel.build.shim.inside.unit_ids import unit_id_flags
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
@@ -25,7 +25,7 @@ def compile_one(settings: dict[str, Any], compiler: str, arguments: list[str]) -
 
     outcome = None
     if settings["cache"]:
-        from gpuwheel.build.compile_cache.inside.lookup import compile_with_cache
+        from gpuwheel.build.shim.inside.caching import compile_with_cache
 
         outcome = compile_with_cache(settings, name, compiler, arguments)
     if outcome is None:

@@ -12,7 +12,7 @@ import re
 import shlex
 import sys
 
-from gpuwheel.build.shim.inside.commands import CompilerCommand
+from gpuwheel.build.compilers.inside.commands import CompilerCommand
 from gpuwheel.build.shim.inside.compiling import append_line, compile_one
 from gpuwheel.build.shim.inside.package_headers import with_fixed_header_paths
 from gpuwheel.build.shim.inside.shard_variable import NOTES_VARIABLE

@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import re
 
-from gpuwheel.build.shim.inside.commands import expand_response_files
+from gpuwheel.build.compilers.inside.commands import expand_response_files
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
 if TYPE_CHECKING:

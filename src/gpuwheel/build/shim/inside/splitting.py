@@ -8,7 +8,12 @@ from __future__ import annotations
 import os
 import re
 
-from gpuwheel.build.shim.inside.commands import CompilerCommand, takes_next_word, without_outputs
+from gpuwheel.build.compilers.inside.commands import (
+    DEVICE_DEBUG_FLAG,
+    CompilerCommand,
+    takes_next_word,
+    without_outputs,
+)
 
 _LINK_INPUT = re.compile(r"[^-].*\.(o|obj|a|lib|so(\.\d+)*)")
 _LINK_FLAG = re.compile(r"-Wl,.*|-Xlinker=.*|--linker-options=.*|--?(shared|lib|link)")
@@ -34,6 +39,9 @@ def can_split(command: CompilerCommand) -> bool:
     if not command.sources or command.is_question:
         return False
     if any(_TIES_THE_STEPS.match(word) for word in command.arguments):
+        return False
+    # nvcc's device link would put the objects' temporary names into the result.
+    if command.links and any(DEVICE_DEBUG_FLAG.match(word) for word in command.arguments):
         return False
     if len(set(command.sources)) < len(command.sources):
         return False

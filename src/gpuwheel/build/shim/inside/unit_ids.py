@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import re
 
-from gpuwheel.build.shim.inside.commands import CompilerCommand
+from gpuwheel.build.compilers.inside.commands import CompilerCommand
 
 _TARGET_FLAG = re.compile(r"--(offload-arch|amdgpu-target)=")
 _OWN_ID_FLAG = re.compile(r"-cuid=|-fuse-cuid=")

@@ -8,9 +8,9 @@ import re
 import sys
 from collections.abc import Iterator
 
-from gpuwheel.build.shim.inside.commands import CompilerCommand
+from gpuwheel.build.compilers.inside.commands import CompilerCommand
+from gpuwheel.build.compilers.inside.dependencies import write_dependencies
 from gpuwheel.build.shim.inside.compiling import compile_name
-from gpuwheel.build.shim.inside.dependencies import write_dependencies
 from gpuwheel.build.shim.inside.shard_variable import NOTES_VARIABLE
 from gpuwheel.build.shim.inside.shards import includes, placeholders
 from gpuwheel.build.shim.inside.shards.notes import NINJA_VARIABLE, Note, Notebook

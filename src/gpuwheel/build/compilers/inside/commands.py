@@ -52,6 +52,8 @@ _NO_HOST_LINK = re.compile(
     r"--?(S|ptx|cubin|fatbin|cuda|genco|optix-ir|ltoir|dlink|device-link|lib)"
     r"|--(cuda|offload)-device-only"
 )
+# These flags of nvcc put the names and lines of the sources into the device code.
+DEVICE_DEBUG_FLAG = re.compile(r"-G$|--device-debug|.*line-?info$|--?(src|source)-in-ptx")
 # nvcc takes it among other options, as in -Xcompiler="-O2 -Zi".
 _PDB_OPTION = re.compile(r"""(^|[\s=,"])[-/]Z[iI]($|[\s,"])""")
 # Where CMake, Meson, Autoconf, SCons and PyTorch's CMake files try a compiler out.

@@ -16,7 +16,7 @@ import os
 import sys
 import time
 
-from gpuwheel.build.shim.inside.memory import expected_memory
+from gpuwheel.build.compilers.inside.memory import expected_memory
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 
-from gpuwheel.build.shim.inside import memory, slots
+from gpuwheel.build.compilers.inside import memory, slots
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def _run_once(
             done = subprocess.run(command, env=env, capture_output=True)  # noqa: TID251
             status, stdout, stderr, peak_bytes = done.returncode, done.stdout, done.stderr, 0
         else:
-            from gpuwheel.build.shim.inside.measuring import run_measured
+            from gpuwheel.build.compilers.inside.measuring import run_measured
 
             status, stdout, stderr, peak_bytes = run_measured(command, env, on_growth)
     except OSError as error:

@@ -8,9 +8,9 @@ from gpuwheel.build.compile_cache.inside.client import StoreClient
 from gpuwheel.build.compile_cache.inside.direct import Manifest
 from gpuwheel.build.compile_cache.inside.invocation import Invocation
 from gpuwheel.build.compile_cache.inside.results import restore_result
-from gpuwheel.build.shim.inside.dependencies import write_dependencies
+from gpuwheel.build.compilers.inside.dependencies import write_dependencies
+from gpuwheel.build.compilers.inside.running import FinishedCompile
 from gpuwheel.build.shim.inside.package_headers import with_fixed_header_paths
-from gpuwheel.build.shim.inside.running import FinishedCompile
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from gpuwheel.build.shim.inside.commands import CompilerCommand
+from gpuwheel.build.compilers.inside.commands import CompilerCommand
 
 
 def write_dependencies(command: CompilerCommand, files: list[str]) -> None:

@@ -1,0 +1,6 @@
+"""Reading a compiler's command and running it, where the build runs and on the toolchain's Python.
+
+commands, dependencies       what a call is for, and its list of files for make
+running, measuring, memory   one compile, what it costs, and its retries
+slots                        the cores and memory that all the compiles of a run share
+"""
