@@ -1,7 +1,7 @@
 """What the user has asked of Slurm. Every run imports this, so it imports little."""
 
-import shutil
 from dataclasses import dataclass, field
+from shutil import which
 
 from gpuwheel.core.errors import GpuwheelError, InputError, did_you_mean
 from gpuwheel.runners.slurm.jobs import named_partition
@@ -43,7 +43,7 @@ def read_slurm_options(
         tip = did_you_mean(where, BUILD_PLACES)
         raise InputError(f"'{where}' is not a place to build", tip=tip)
     partition = named_partition(where)
-    if not shutil.which("srun"):
+    if not which("srun"):
         tip = "Run this on a machine that can submit jobs, such as the cluster's login node."
         raise GpuwheelError("--on slurm needs srun, which is not on the PATH", tip=tip)
     return SlurmOptions(

@@ -85,7 +85,7 @@ class CellJobs:
             self._run_shards(needs)
 
         try:
-            result = self._run_own_job(request).result
+            result = self._run_own_job(needs, request).result
         except JobLostError as error:
             with contextlib.suppress(OSError), build.directory.log.open("ab") as file:
                 file.write(f"gpuwheel: {error}\n".encode(errors="replace"))
@@ -124,8 +124,8 @@ class CellJobs:
             if text and not log.read_bytes().startswith(text):
                 log.write_bytes(text + log.read_bytes())
 
-    def _run_own_job(self, request: JobRequest) -> JobOutcome:
-        """Submit the cell's own job, and again if the cluster takes it away."""
+    def _run_own_job(self, needs: CellNeeds, request: JobRequest) -> JobOutcome:
+        """Submit the cell's own job, and again if it is lost through no fault of the user's."""
         most_jobs = self._retry.jobs if self._retry else None
         submissions = 0
         while True:
@@ -133,8 +133,11 @@ class CellJobs:
             try:
                 outcome = self._session.run(self._build, request, most_jobs)
             except JobLostError as error:
-                if error.state not in _STATES_WORTH_ANOTHER_JOB or submissions == _MOST_SUBMISSIONS:
+                longer = needs.with_more_time(request) if error.state == "TIMEOUT" else None
+                may_succeed = longer or error.state in _STATES_WORTH_ANOTHER_JOB
+                if not may_succeed or submissions == _MOST_SUBMISSIONS:
                     raise
+                request = longer or request
                 self._warn_of_loss(f"{error}, so the cell was submitted again.")
             else:
                 self._findings += outcome.findings

@@ -2,8 +2,9 @@
 
 import math
 import platform
+import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuwheel.build.budget import Budget
 from gpuwheel.build.slurm_options import SlurmOptions
@@ -12,7 +13,7 @@ from gpuwheel.core.text import comma_list
 from gpuwheel.matrix.cell import Cell
 from gpuwheel.matrix.load import Matrix
 from gpuwheel.matrix.schema import Hardware
-from gpuwheel.runners.slurm.cluster import SlurmNode, SlurmPartition
+from gpuwheel.runners.slurm.cluster import SlurmNode, SlurmPartition, ask_job_memory
 
 _MEBIBYTE = 2**20
 _DEFAULT_CORES = 8
@@ -24,6 +25,7 @@ _MEMORY_MARGIN = 1.25
 _TIME_MARGIN = 4
 _MEMORY_VARIABLES = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")
 _MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
+_TIME_OPTION = re.compile(r"-t|--time(=|$)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +91,17 @@ class CellNeeds:
             excluded_nodes=tuple(node.name for node in self.partition.nodes if node not in nodes),
         )
 
+    def with_more_time(self, request: JobRequest) -> JobRequest | None:
+        """Return a longer request, unless the limit was not gpuwheel's estimate or cannot grow.
+
+        The estimate takes the compiles to run side by side, and some build systems never do that.
+        """
+        in_arguments = any(_TIME_OPTION.match(word) for word in self.hardware.args)
+        if not request.minutes or self.cell.settings.timeout or in_arguments:
+            return None
+        minutes = self._within_partition(request.minutes * _TIME_MARGIN)
+        return replace(request, minutes=minutes) if minutes > request.minutes else None
+
     def _nodes_of_this_architecture(self) -> list[SlurmNode]:
         """Return the nodes that can run this machine's Python, and the toolchains locked for it."""
         here = platform.machine()
@@ -139,8 +152,10 @@ class CellNeeds:
             seconds = _TIME_MARGIN * max(sum(self.times) / shards / cores, *self.times)
         else:
             return None
-        minutes = math.ceil(seconds / 60) + _MINUTES_BESIDE_COMPILES
-        # A job that asks for more than its partition allows would wait for ever.
+        return self._within_partition(math.ceil(seconds / 60) + _MINUTES_BESIDE_COMPILES)
+
+    def _within_partition(self, minutes: int) -> int:
+        """Lower a time limit to the partition's, since a job that asks for more waits for ever."""
         return min(minutes, self.partition.most_minutes or minutes)
 
 
@@ -161,13 +176,7 @@ def granted_budget(environ: Mapping[str, str], host: Budget) -> Budget:
 
     Many clusters enforce nothing, so the node's own figures can be far more than that.
     """
-
-    def number(name: str) -> int:
-        text = environ.get(name, "")
-        return int(text) if text.isdecimal() else 0
-
-    cores = number("SLURM_CPUS_PER_TASK") or number("SLURM_CPUS_ON_NODE") or host.cores
-    megabytes = number("SLURM_MEM_PER_NODE") or cores * number("SLURM_MEM_PER_CPU")
-    # No memory at all is how Slurm says "all of it".
-    memory = megabytes * _MEBIBYTE or host.memory
+    granted = environ.get("SLURM_CPUS_PER_TASK") or environ.get("SLURM_CPUS_ON_NODE", "")
+    cores = int(granted) if granted.isdecimal() else host.cores
+    memory = ask_job_memory(environ["SLURM_JOB_ID"], cores, environ) or host.memory
     return Budget(cores=min(cores, host.cores), memory=min(memory, host.memory))
