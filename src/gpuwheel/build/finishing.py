@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuwheel.backends import pytorch
 from gpuwheel.build.requirements import needs_of
 from gpuwheel.build.rpaths import find_linked_binaries, set_rpaths
+from gpuwheel.build.shim.leftovers import refuse_placeholders
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.reproducible import normalize_tar_entry, source_date_epoch
@@ -27,6 +28,7 @@ def finish_wheel(workspace: Workspace, cell: Cell) -> Path:
     (repaired,) = workspace.output.glob("*.whl")
     tree = workspace.directory / "tree"
     packing.unpack(repaired, tree)
+    refuse_placeholders(tree)
 
     torch = workspace.toolchain_facts.get("torch")
     needs = needs_of(tree, cell, torch)
