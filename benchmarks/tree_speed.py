@@ -16,7 +16,7 @@ from pathlib import Path
 from gpuwheel.build.budget import host_budget
 
 FILE_COUNT = 20_000
-ROUNDS = 7
+ROUNDS = 5
 KINDS = ("plain", "git", "dirty", "history")
 PROJECT = {
     "setup.py": (
