@@ -17,6 +17,12 @@ CUDA_CELL = "[[build]]\ncuda = '13.0'\ntargets = '9.0'\n"
 TORCH_CELL = f"{CUDA_CELL}torch = '2.11'\n"
 HIP_CELL = "[[build]]\nrocm = 5.7\ntoolchain = 'debian:trixie'\nhipblaslt = 'off'\n"
 THIN_ARCHIVES = "cmake.CMAKE_C_ARCHIVE_CREATE = '<CMAKE_AR> qcTP <TARGET> <OBJECTS>'"
+LIGHT_MODULE = """
+#include <Python.h>
+#include <c10/macros/Macros.h>
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, C10_STRINGIZE(TORCH_EXTENSION_NAME)};
+PyMODINIT_FUNC C10_CONCATENATE(PyInit_, TORCH_EXTENSION_NAME)() { return PyModule_Create(&module); }
+"""
 
 
 class Project:
@@ -221,6 +227,9 @@ def test_pytorch_with_two_extensions(start, use_ninja):
     replace_in(setup, 'CUDAExtension("scale",', "CUDAExtension(name,")
     replace_in(setup, "=flags)]", '=flags) for name in ("scale", "again")]')
     replace_in(setup, "BuildExtension}", f"BuildExtension.with_options(use_ninja={use_ninja})}}")
+    # PyTorch's larger headers would take minutes, and are not what is tested.
+    (project.directory / "ops.cpp").write_text(LIGHT_MODULE)
+    (project.directory / "kernel.cu").write_text("__global__ void fill(int *x) { *x = 1; }\n")
     project.check(compiles=4)
 
 
