@@ -146,3 +146,17 @@ def test_shards_go_on_from_the_times_and_objects_of_the_last_pipeline(project, c
     assert sorted(compiled_by(second, shard) for shard in shards) == [0, 0, 1]
     assert sum("hands on 0 files" in log for log in logs) == 2
     assert compiled_by(second, f"build {CPU}") == 0
+
+
+def test_objects_go_through_a_shared_store_or_past_it_for_a_fork(project, configure):
+    bucket = project.runners.directory / "bucket"
+    configure(IN_THREE_SHARDS, 'secrets = ["GPUWHEEL_COMPILE_CACHE"]')
+    from_fork = project.open_pull_request(from_fork=True)
+    from_fork.assert_green()
+    assert compiled_by(from_fork, f"build {CPU}") == 0
+
+    project.secrets["GPUWHEEL_COMPILE_CACHE"] = f"fs://{bucket}"
+    pushed = project.push_branch()
+    pushed.assert_green()
+    assert "Took 0 files from 3 of 3 shards" in pushed.logs[f"build {CPU}"]
+    assert compiled_by(pushed, f"build {CPU}") == 0
