@@ -1,5 +1,6 @@
 """Say why a build cannot be divided into shards."""
 
+import os
 import sys
 
 from gpuwheel.build.compile_cache.stores import ObjectStore
@@ -16,6 +17,8 @@ def why_run_cannot_shard(store: ObjectStore | None) -> str | None:
             "A shard only fills the compile cache, which is off. "
             "Give --compile-cache a directory or a URL that the final build will use too."
         )
+    if not store.shared and not os.access(store.directory, os.W_OK):
+        return f"A shard only fills the compile cache, and cannot write to {store.directory}."
     return None
 
 

@@ -54,6 +54,8 @@ def main(job_path: str) -> int:
         seconds = partition.expected_seconds(recorded, [note.guessed_seconds for note in compiles])
         indexes = partition.divide(seconds, job["count"])[job["number"] - 1]
         _say(f"{END_OF_FIRST_PASS}. This shard has {len(indexes)} of its {len(compiles)} compiles")
+        for index in indexes:
+            _say(f"  {compiles[index].name}")
         share = _Share(notebook, compiles, failed_ns, len(indexes))
         replaying.replay(notebook, [compiles[index] for index in indexes], share.on_finished)
 
@@ -133,10 +135,11 @@ class _Share:
         self.failure: str | None = None
         """What the first compile printed that would fail in a whole build too."""
 
-    def on_finished(self, note: Note, status: int, printed: str) -> bool:
+    def on_finished(self, note: Note, finished: replaying.FinishedCall) -> bool:
+        status, printed, seconds = finished
         (source,) = note.inputs
         self._finished += 1
-        _say(f"[{self._finished}/{self._size}] {source}\n{printed}".rstrip())
+        _say(f"[{self._finished}/{self._size}] {source} ({seconds:.1f} s)\n{printed}".rstrip())
         if status == 0 and _NEVER_REUSED in printed:
             self.never_reused.append(source)
         elif status and self._may_be_spoilt(note):

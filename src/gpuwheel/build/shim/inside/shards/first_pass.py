@@ -106,8 +106,7 @@ def _link_empty_library(notebook: Notebook, note: Note) -> None:
     # The first id in a file is taken for the file's own.
     own_id = notebook.path("scratch", f"{note.id}.o")
     placeholders.write_object(own_id, note.id, notebook.arch)
-    status, _ = run_as_noted(note, [note.compiler, own_id, *note.arguments])
-    if status:
+    if run_as_noted(note, [note.compiler, own_id, *note.arguments]).status:
         # It may insist on symbols that only the real objects have.
         placeholders.write_object(note.output, note.id, notebook.arch)
 

@@ -79,11 +79,11 @@ def _notes_behind(notebook: Notebook, path: str) -> Iterator[Note]:
 def _make(notebook: Notebook, notes: list[Note]) -> bool:
     """Run the compiles side by side and then the links in turn. Return whether all succeeded."""
 
-    def keep_output(note: Note, status: int, printed: str) -> bool:
-        sys.stderr.write(printed)
-        if status == 0:
+    def keep_output(note: Note, finished: replaying.FinishedCall) -> bool:
+        sys.stderr.write(finished.printed)
+        if finished.status == 0:
             shutil.copyfile(note.output, _copy_of(notebook, note))
-        return status == 0
+        return finished.status == 0
 
     if not replaying.run_side_by_side(notebook, [n for n in notes if n.is_compile], keep_output):
         return False
@@ -92,7 +92,7 @@ def _make(notebook: Notebook, notes: list[Note]) -> bool:
             for linked in link.inputs:
                 _make_real(notebook, linked)
             command = [link.compiler, *link.arguments]
-            if not keep_output(link, *replaying.run_as_noted(link, command)):
+            if not keep_output(link, replaying.run_as_noted(link, command)):
                 return False
     return True
 

@@ -6,14 +6,25 @@ import contextlib
 import os
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from gpuwheel.build.shim.inside.shards.notes import Note, Notebook, present_digest
 from gpuwheel.build.shim.inside.shards.starting import python_command
 
-OnFinished = Callable[[Note, int, str], bool]
-"""Is given a compile, its exit status and what it printed. It returns whether to go on."""
+
+class FinishedCall(NamedTuple):
+    """How a noted call has ended."""
+
+    status: int
+    printed: str
+    seconds: float
+
+
+OnFinished = Callable[[Note, FinishedCall], bool]
+"""Is told of each compile that ends, and returns whether to go on."""
 
 
 def replay(notebook: Notebook, compiles: Sequence[Note], on_finished: OnFinished) -> None:
@@ -38,9 +49,9 @@ def run_side_by_side(notebook: Notebook, compiles: Sequence[Note], on_finished: 
             if stop.is_set():
                 return
             command = python_command(__name__, notebook.directory, note.id)
-            status, printed = run_as_noted(note, command)
+            finished = run_as_noted(note, command)
             with one_at_a_time:
-                if not on_finished(note, status, printed):
+                if not on_finished(note, finished):
                     stop.set()
 
     # Two compiles that write the same file must not overlap, or one could store the other's object.
@@ -69,13 +80,14 @@ def in_rounds(compiles: Sequence[Note]) -> list[tuple[dict[str, str], list[Note]
     return rounds
 
 
-def run_as_noted(note: Note, command: list[str]) -> tuple[int, str]:
+def run_as_noted(note: Note, command: list[str]) -> FinishedCall:
     """Run a command in the directory and the environment of a note, to make the note's output."""
     for directory in (note.directory, os.path.dirname(note.output)):
         os.makedirs(directory, exist_ok=True)
     # If the compiler wrote nothing, its placeholder would be taken for its work.
     with contextlib.suppress(FileNotFoundError):
         os.remove(note.output)
+    start = time.monotonic()
     finished = subprocess.run(  # noqa: TID251
         command,
         cwd=note.directory,
@@ -84,7 +96,8 @@ def run_as_noted(note: Note, command: list[str]) -> tuple[int, str]:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
-    return finished.returncode, finished.stdout.decode(errors="replace")
+    printed = finished.stdout.decode(errors="replace")
+    return FinishedCall(finished.returncode, printed, time.monotonic() - start)
 
 
 def main(directory: str, note_id: str) -> int:
