@@ -175,3 +175,5 @@ def is_locked(path: Path) -> bool:
         return True
     except (FileNotFoundError, NotADirectoryError):
         return False
+    except FileExistsError:  # Its directory was removed just as filelock made sure of it.
+        return False
