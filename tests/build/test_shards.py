@@ -99,7 +99,7 @@ def test_generator_is_really_built_and_run(start, settings, engine):
     project.check(compiles=7)
 
 
-@long
+@slow
 def test_setup_py_that_tries_flags_and_rewrites_a_header(start):
     project = start("rewriting", CPU_CELL)
     (only,) = project.shards(count=1)
