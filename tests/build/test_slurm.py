@@ -238,9 +238,10 @@ def test_second_build_asks_for_what_the_first_took(gpuwheel, project):
 def test_failed_compile_reads_as_it_does_here(gpuwheel, project):
     (project / "part0.c").write_text("int broken(void) { return absent; }")
     here = gpuwheel(*BUILD)
-    there = gpuwheel(*ON_SLURM)
+    there = gpuwheel(*ON_SLURM, "--shards=2")
     assert "absent" in here.cells[CPU]["reason"]
-    assert (there.status, there.findings()) == (1, here.findings())
+    assert (there.status, there.findings("error")) == (1, here.findings("error"))
+    assert "slurm-job-lost" not in there.codes()
     assert "absent" in Path(there.cells[CPU]["log"]).read_text()
 
 

@@ -52,7 +52,7 @@ class CellJobs:
             with self._local_turn:
                 result = attempt_cell(self._build, self._compilers, self._retry, self._compile)
             if isinstance(result, CellResult):
-                return replace(result, findings=(*dict.fromkeys(self._findings), *result.findings))
+                return self._with_findings_of_jobs(result)
             # The first attempt began before it was known how many cores its job would have.
             self._compilers = max(1, self._compilers // 2)
             self._retry = replace(result, jobs=self._compilers)
@@ -72,11 +72,20 @@ class CellJobs:
         findings = (*result.findings, *self._findings)
         return replace(result, findings=findings, seconds=time.monotonic() - start)
 
+    def _with_findings_of_jobs(self, result: CellResult) -> CellResult:
+        """Add what the jobs have found, except that shards have failed as the cell has."""
+        findings = [
+            finding
+            for finding in dict.fromkeys(self._findings)
+            if not result.reason or result.reason not in finding.message
+        ]
+        return replace(result, findings=(*findings, *result.findings))
+
     def _compile(self, build: CellBuild, jobs: int, entry: CacheEntry) -> CompiledCell:
         """Do by Slurm what `compile_into_cache` does here."""
-        needs = self._session.needs_of(build)
-        request = needs.request(after_lack_of_memory=bool(self._retry))
         with steps.open_log(build) as log:
+            needs = self._session.needs_of(build)
+            request = needs.request(after_lack_of_memory=bool(self._retry))
             self._fetch_all(log)
         # The job starts the log anew.
         installation_log = build.directory.log.read_bytes()

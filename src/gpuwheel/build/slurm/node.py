@@ -164,7 +164,8 @@ def _check_inputs(build: CellBuild, order: JobOrder, node: str) -> None:
     if differing:
         raise GpuwheelError(
             f"on the node {node}, {first_few(differing)} is not as it was when this run began",
-            tip="Run this again. If that does not help, the node has a copy of its own.",
+            tip="Run this again. If that does not help, the node has a copy of its own, or its "
+            "Python has another version of zlib.",
         )
 
 
