@@ -112,7 +112,6 @@ class ProjectOnGitLab:
         """Judge `workflow:rules`, which stop nothing in gitlab-ci-local, as the rules of a job."""
         pipeline = self._pipeline()
         job = {"script": ":", "rules": pipeline["workflow"]["rules"]}
-        (self._checkout / _STATE).mkdir()
         file = f"{_STATE}/workflow.yml"
         text = json.dumps({"variables": pipeline["variables"], "job": job})
         (self._checkout / file).write_text(text)
@@ -135,6 +134,11 @@ class ProjectOnGitLab:
         # gitlab-ci-local keeps its own files in each job's directory, as no runner does.
         (self._checkout / ".git/info").mkdir(exist_ok=True)
         (self._checkout / ".git/info/exclude").write_text(f"{_STATE}/\n")
+        # GitLab keeps the jobs' caches from one pipeline to the next.
+        caches = self.runners.directory / "caches"
+        caches.mkdir(exist_ok=True)
+        (self._checkout / _STATE).mkdir()
+        (self._checkout / _STATE / "cache").symlink_to(caches)
 
     def _run(self, variables, only_jobs=()):
         shutil.rmtree(self._checkout / _STATE / "builds", ignore_errors=True)

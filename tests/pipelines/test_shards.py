@@ -131,6 +131,8 @@ def test_a_shard_that_is_killed_or_never_starts_costs_only_time(
 
 
 def test_shards_go_on_from_the_times_and_objects_of_the_last_pipeline(project, configure, shards):
+    # Otherwise its times go by its directory's name, which gitlab-ci-local changes for each job.
+    (project.clone / "pyproject.toml").write_text('[project]\nname = "tiny"\nversion = "0.3"\n')
     configure(IN_THREE_SHARDS)
     first = project.push_branch()
     first.assert_green()
