@@ -5,11 +5,8 @@ renamed or removed without a new schema number.
 """
 
 import contextlib
-import functools
-import hashlib
 import json
 import re
-import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import StrEnum
@@ -28,14 +25,12 @@ from pydantic import (
 from gpuwheel.core.errors import InputError, Location
 from gpuwheel.core.files import digest_of, read_text, write_text
 from gpuwheel.core.findings import Finding
+from gpuwheel.wheelhouse.source_lists import digest_of_source_list, parse_record
 
 SCHEMA = 1
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 # A record may come from another machine, and must not point outside its own directory.
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[^/\\]*$")]
-
-_SOURCE_FILES_START = b'\n  "source_files": {\n'
-_SOURCE_FILES_END = b"\n  }"
 
 
 class ArtifactKind(StrEnum):
@@ -227,32 +222,18 @@ class BuildRecord(Stamp):
 
     @classmethod
     def read(cls, path: Path, description: str) -> Self:
-        """Read and validate a record.
-
-        The cells of a project all list the same `source_files`, which can be nearly all of a
-        record. So where a record is laid out as gpuwheel writes it, that list is parsed once for
-        all of them, and they share the result.
-        """
-        # Any other layout, and any fault, is left to the general reader, which explains it.
-        with contextlib.suppress(OSError, ValueError, InputError):
-            before, start, rest = path.read_bytes().partition(_SOURCE_FILES_START)
-            listed, end, after = rest.partition(_SOURCE_FILES_END)
-            if start and end:
-                # Where this turns up shows whether that really was the record's own list.
-                mark = uuid.uuid4().hex
-                data = json.loads(before + start + f'"{mark}": ""'.encode() + end + after)
-                if isinstance(data, dict) and data.get("source_files") == {mark: ""}:
-                    _refuse_newer_schema(data, path, description)
-                    source_files = _parse_source_files(listed)
-                    record = cls.model_validate(data)
-                    return record.model_copy(update={"source_files": source_files})
+        """Read and validate a record. Records that have the same `source_files` share them."""
+        # An unusual layout, and any fault, is left to the general reader, which explains it.
+        with contextlib.suppress(OSError, ValueError):
+            others, source_files = parse_record(path.read_bytes())
+            _refuse_newer_schema(others, path, description)
+            return cls.model_validate(others).model_copy(update={"source_files": source_files})
         return super().read(path, description)
 
     def fingerprint(self) -> str:
         """Return a digest of the whole record, which is quick even with many `source_files`."""
         others = self.model_dump(mode="json", by_alias=True, exclude={"source_files"})
-        files = "\0".join([*self.source_files, *self.source_files.values()])
-        return digest_of([others, hashlib.sha256(files.encode(errors="surrogatepass")).hexdigest()])
+        return digest_of([others, digest_of_source_list(self.source_files)])
 
     @model_validator(mode="before")
     @classmethod
@@ -287,15 +268,6 @@ class BuildRecord(Stamp):
         """Return the findings of the audit, each pointing to where the artifact lies."""
         location = Location(path)
         return [replace(Finding.from_json(stored), where=location) for stored in self.findings]
-
-
-@functools.lru_cache(maxsize=4)
-def _parse_source_files(members: bytes) -> dict[str, str]:
-    """Parse what stands between the braces of `source_files`, or raise ValueError."""
-    files: dict[str, str] = json.loads(b"{" + members + b"}")
-    if not all(isinstance(digest, str) for digest in files.values()):
-        raise ValueError("a digest is not text")
-    return files
 
 
 def _fields_missing_from_0_1_0(record: Mapping[str, Any]) -> dict[str, object]:
