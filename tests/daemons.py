@@ -35,7 +35,8 @@ JobAcctGatherParams=OverMemoryKill
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 GresTypes=gpu
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Features=sm_90,sm_80 Gres=gpu:a100:1,gpu:h100:1
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 \
+Features=sm_90,sm_80 Gres=gpu:a100:1,gpu:h100:1
 PartitionName=main Nodes=localhost Default=YES
 PartitionName=gpus Nodes=localhost
 PartitionName=short Nodes=localhost MaxTime=20

@@ -46,7 +46,7 @@ _OPTIONAL_PROGRAMS = (
     _OptionalProgram("git", "ties a wheel to its commit", "git", "git"),
     _OptionalProgram("wine", "smoke --on wine", "wine", "wine"),
     _OptionalProgram("ssh", "smoke --on ssh://host", "openssh-client", "openssh-clients"),
-    _OptionalProgram("srun", "smoke --on slurm", "slurm-client", "slurm"),
+    _OptionalProgram("srun", "--on slurm", "slurm-client", "slurm"),
 )
 
 

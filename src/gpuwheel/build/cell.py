@@ -285,7 +285,7 @@ def _rebuild_reason(build: CellBuild) -> str:
 
 
 def _object_server(build: CellBuild) -> ObjectServer | None:
-    """Make the server through which sccache reaches the compile cache, unless that is off."""
+    """Make the server through which a build reaches the compile cache, unless that is off."""
     if not build.options.object_store:
         return None
     # Objects of a compiler that the lock does not pin are counted, but never stored or reused.

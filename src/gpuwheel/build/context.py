@@ -36,7 +36,7 @@ class BuildOptions:
     keep: bool = False
     """Whether a build that fails keeps its trees, and whether a shell starts from those."""
     object_store: ObjectStore | None
-    """The compile cache. Without it, sccache is not involved."""
+    """The compile cache. Without it, every compile runs."""
     budget: Budget
     shard: Shard | None = None
     """If set, only this share of each cell is compiled, and no artifact is made."""
