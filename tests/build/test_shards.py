@@ -16,6 +16,7 @@ CPU_CELL = "[[build]]\ncpu = true\n"
 CUDA_CELL = "[[build]]\ncuda = '13.0'\ntargets = '9.0'\n"
 TORCH_CELL = f"{CUDA_CELL}torch = '2.11'\n"
 HIP_CELL = "[[build]]\nrocm = 5.7\ntoolchain = 'debian:trixie'\nhipblaslt = 'off'\n"
+HIP_CELL += "targets = 'gfx90a;gfx1030'\n"
 THIN_ARCHIVES = "cmake.CMAKE_C_ARCHIVE_CREATE = '<CMAKE_AR> qcTP <TARGET> <OBJECTS>'"
 LIGHT_MODULE = """
 #include <Python.h>
@@ -236,6 +237,6 @@ def test_pytorch_with_two_extensions(start, use_ninja):
 @slow
 @pytest.mark.engine
 def test_hip(start):
-    project = start("duo", f"{HIP_CELL}targets = 'gfx90a'\n[project]\ncmake.DUO_BACKEND = 'hip'")
+    project = start("duo", f"{HIP_CELL}[project]\ncmake.DUO_BACKEND = 'hip'")
     project.engine = "docker"
     project.check(compiles=2)
