@@ -11,6 +11,10 @@ from gpuwheel.build.shards import run
 from gpuwheel.build.shards.job import ShardReport
 from gpuwheel.build.shards.refusals import why_run_cannot_shard
 from gpuwheel.build.shim.inside.shards.partition import divide, expected_seconds, guess_seconds
+from gpuwheel.build.shim.inside.shards.placeholders import write_object
+from gpuwheel.build.shim.leftovers import refuse_placeholders
+from gpuwheel.core.errors import GpuwheelError
+from handmade import library
 from helpers import CPU, wheelhouse_state
 
 MATRIX = "[[build]]\ncpu = true\n"
@@ -129,3 +133,12 @@ def test_failed_first_pass_is_told_unless_it_reached_every_known_compile(
     assert "shard-incomplete" not in result.text
     assert "shard 1/2: 1 of 2 compiles; no wheel is made" in result.out
     assert "recorded times of 1" in result.out
+
+
+def test_artifact_with_a_placeholder_is_refused(tmp_path):
+    (tmp_path / "real.so").write_bytes(library(text="real"))
+    (tmp_path / "empty").touch()
+    refuse_placeholders(tmp_path)
+    write_object(str(tmp_path / "left.o"), "0" * 32, "x86_64")
+    with pytest.raises(GpuwheelError, match=r"left\.o was made from a placeholder"):
+        refuse_placeholders(tmp_path)
