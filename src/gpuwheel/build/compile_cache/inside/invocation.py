@@ -18,6 +18,8 @@ TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+# Raise it when entries change their form, or when a key turns out to have left something out.
+_KEY_VERSION = 1
 # The variables that hold more of nvcc's flags.
 NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 # Compilers take flags, directories or their language from these.
@@ -135,7 +137,7 @@ class Invocation:
 
     def key(self, *parts: object) -> str:
         """Return a key for the store, in which the random names of CMake's trials do not show."""
-        text = json.dumps(parts)
+        text = json.dumps([_KEY_VERSION, *parts])
         if self.is_trial:
             text = _TRIAL_NAME.sub("", text)
         return hashlib.sha256(text.encode()).hexdigest()
