@@ -20,8 +20,10 @@ class BuildWithCMake(BuildExtension):
 
 sources = ["module.cpp", "host.cpp", "kernel.cu"]
 flags = {"cxx": [], "nvcc": ["-lineinfo"]}
+# Without the compile cache, the symbols would hold the names of nvcc's temporary files.
+extension = CUDAExtension("shared", sources, extra_compile_args=flags, extra_link_args=["-s"])
 setup(
     packages=[],
-    ext_modules=[CUDAExtension("shared", sources, extra_compile_args=flags)],
+    ext_modules=[extension],
     cmdclass={"build_ext": BuildWithCMake},
 )
