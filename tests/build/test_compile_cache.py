@@ -285,6 +285,22 @@ def test_nvcc_with_threads_and_a_verbose_ptxas_is_cached(cached, capfd):
 
 
 @pytest.mark.long
+def test_file_of_nothing_but_templates_has_the_same_bytes_in_each_compile(cached):
+    kernel = "template <class T> __global__ void k(T *p) { *p = count++; }"
+    launch = "template <class T> void run(T *p) { k<<<1, 1>>>(p); }\ntemplate void run(int *);"
+    write({"a.cu": f"namespace {{ __device__ int count; }}\n{kernel}\n{launch}"})
+    cached.server.allow_hits = False
+
+    def compiled_object():
+        assert cached("nvcc -arch=sm_90 -c a.cu") == "compiled"
+        return Path("a.o").read_bytes()
+
+    assert compiled_object() != compiled_object()
+    cached.settings["toolkit_version"] = "13.0"
+    assert compiled_object() == compiled_object()
+
+
+@pytest.mark.long
 def test_nvcc_by_hand_is_cached_in_every_form(cached):
     write({"a.cu": "__global__ void k(int *p) { *p = 1; }\nvoid run() { k<<<1, 1>>>(0); }"})
     library = "nvcc -arch=sm_90 -Xcompiler -fPIC -shared -Xlinker -s a.cu -o a.so"

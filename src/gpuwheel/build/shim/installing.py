@@ -87,6 +87,7 @@ def _write_package(workspace: Workspace, cell: Cell, link_flags: list[str]) -> P
 
     settings = {
         "targets": [str(target) for target in cell.targets] if device_flags else [],
+        "toolkit_version": str(cell.version or ""),
         "force_targets": cell.settings.force_targets,
         "link_flags": link_flags,
         "trampolines": workspace.inner(workspace.trampoline_directory),

@@ -15,6 +15,7 @@ import sys
 from gpuwheel.build.compilers.inside.commands import CompilerCommand
 from gpuwheel.build.shim.inside.compiling import append_line, compile_one
 from gpuwheel.build.shim.inside.package_headers import with_fixed_header_paths
+from gpuwheel.build.shim.inside.seeds import with_fixed_seed
 from gpuwheel.build.shim.inside.shard_variable import NOTES_VARIABLE
 from gpuwheel.build.shim.inside.splitting import can_split, split_call
 
@@ -96,6 +97,7 @@ def carry_out(
 def _compile(settings: dict[str, Any], compiler: str, arguments: list[str]) -> int:
     """Compile one source, or in a shard's first pass only note that it is to be compiled."""
     arguments = _with_real_host_compiler(arguments)
+    arguments = with_fixed_seed(compiler, arguments, settings.get("toolkit_version", ""))
     if NOTES_VARIABLE in os.environ:
         from gpuwheel.build.shim.inside.shards.first_pass import compile_later
 
