@@ -119,7 +119,7 @@ class Bench:
 
 
 def row(case, ratio, target, times):
-    verdict = "met" if round(ratio, 2) <= target else "**missed**"
+    verdict = "met" if ratio <= target else "**missed**"
     print(f"| {case} | {ratio:.2f}× | ≤ {target}×, {verdict} | {times} |", flush=True)
 
 

@@ -6,14 +6,13 @@ includes headers of ATen and c10, and one pybind11 file, which includes torch/ex
 
 import argparse
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 import uuid
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from timing import timed
 
 from gpuwheel.build.budget import host_budget
 from gpuwheel.matrix.load import load_matrix
@@ -26,12 +25,7 @@ ONE_CELL = "linux-x86_64-cu130-torch2.11-cp312"
 
 def run_gpuwheel(project: Path, *arguments: str) -> float:
     """Run a command of gpuwheel's in the project, and return the seconds that it took."""
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "gpuwheel", *arguments]
-    done = subprocess.run(command, cwd=project, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stdout[-3000:] + done.stderr[-3000:])
-    return time.perf_counter() - start
+    return timed(sys.executable, "-m", "gpuwheel", *arguments, cwd=project)[0]
 
 
 def install_toolchains(project: Path, engine: str) -> None:

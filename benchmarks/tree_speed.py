@@ -7,11 +7,11 @@ headers, CUDA headers, Python modules and data in equal parts, 100 to a director
 import argparse
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from timing import timed
 
 from gpuwheel.build.budget import host_budget
 
@@ -35,15 +35,6 @@ LINES_BY_SUFFIX = {
 }
 
 
-def run(project: Path, *command: str) -> tuple[float, str]:
-    """Run a command in the project, and return the seconds that it took and what it printed."""
-    start = time.perf_counter()
-    done = subprocess.run(command, cwd=project, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stdout[-3000:] + done.stderr[-3000:])
-    return time.perf_counter() - start, done.stdout + done.stderr
-
-
 def write_project(project: Path, file_count: int, cell_count: int, kind: str) -> None:
     """Write a project with so many files in all, and commit them unless it is to be plain."""
     matrix = "schema = 1\n[[build]]\ncpu = true\n"
@@ -63,16 +54,17 @@ def write_project(project: Path, file_count: int, cell_count: int, kind: str) ->
 
     if kind != "plain":
         git = ("git", "-c", "user.name=Benchmark", "-c", "user.email=", "-c", "gc.auto=0")
-        run(project, *git, "init", "--quiet")
+        timed(*git, "init", "--quiet", cwd=project)
         # The objects go into one pack, as in a clone.
-        run(project, *git, "-c", "core.bigFileThreshold=1", "add", "--all")
-        run(project, *git, "commit", "--quiet", "--message=All files")
+        timed(*git, "-c", "core.bigFileThreshold=1", "add", "--all", cwd=project)
+        timed(*git, "commit", "--quiet", "--message=All files", cwd=project)
     if kind == "dirty":
         (project / "README.md").write_text("An edit that is not committed.\n")
 
 
 def build(project: Path) -> tuple[float, str]:
-    return run(project, sys.executable, "-m", "gpuwheel", "build", "--engine=local")
+    command = (sys.executable, "-m", "gpuwheel", "build", "--engine=local")
+    return timed(*command, cwd=project, with_progress=True)
 
 
 def time_unchanged(project: Path) -> float:

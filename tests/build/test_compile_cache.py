@@ -180,6 +180,21 @@ def test_random_histories_give_the_compilers_own_bytes(cached, seed):
     assert outcomes == {"compiled", "preprocessed", "direct"}
 
 
+def test_toolchain_that_cannot_change_is_compared_once(cached):
+    write({"a.c": '#include <t.h>\n#include "own.h"', "tools/usr/t.h": "int t;", "own.h": ""})
+    cache = cached.settings["cache"]
+    cache |= {"toolchain": str(Path("tools").resolve()), "unchanging_toolchain": "first"}
+    line = f"gcc -isystem {cache['toolchain']}/usr -c a.c"
+    cached(line)
+    write({"own.h": "int own;"})
+    assert cached(line) == "compiled"
+
+    write({"tools/usr/t.h": "int other;"})
+    assert cached(line) == "direct"
+    cache["unchanging_toolchain"] = "second"
+    assert cached(line) == "compiled"
+
+
 def test_debug_information_names_its_own_directory(cached, monkeypatch):
     write({"a.c": "int a;", "one/x": "", "two/x": ""})
     source = Path("a.c").resolve()

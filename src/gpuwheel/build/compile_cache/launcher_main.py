@@ -23,7 +23,7 @@ from typing import Any
 
 from gpuwheel.build.compile_cache.inside import hip, nvcc
 from gpuwheel.build.compile_cache.inside.client import StoreClient
-from gpuwheel.build.compile_cache.inside.direct import Manifest, search_digest
+from gpuwheel.build.compile_cache.inside.direct import Manifest, digest_of_found, useful_directories
 from gpuwheel.build.compile_cache.inside.invocation import Invocation, all_words, digest_of_file
 from gpuwheel.build.compile_cache.inside.observing import ObservedFiles, UnseenInputError
 from gpuwheel.build.compile_cache.inside.preprocessed_text import (
@@ -172,13 +172,14 @@ def writes_further_files(invocation: Invocation) -> bool:
 
 def state_for_manifest(invocation: Invocation, keyed: KeyedCompile) -> dict[str, Any]:
     files = keyed.files
+    found = {name: digest_of_found(files.search, name) for name in files.directories}
     return {
         "result": keyed.result_key,
         "files": {invocation.portable(path): digest for path, digest in files.digests.items()},
         "dependencies": [invocation.portable(path) for path in keyed.dependencies],
         "names": files.names,
-        "directories": files.directories,
-        "search": search_digest(invocation, files.search, files.directories),
+        "found": found,
+        "useful": useful_directories(invocation, files.search, found),
         "directory": keyed.directory,
     }
 

@@ -91,6 +91,9 @@ def _on_linux_host(workspace: Workspace, server: ObjectServer) -> Iterator[Works
             for path in (directory, *directory.iterdir()):
                 path.chmod(0o777)
             settings["store"] = workspace.inner(directory / _STORE_SOCKET)
+            # The build cannot write to its toolchain. The lock pins it, apart from what setup adds.
+            if not workspace.toolchain.setup:
+                settings["unchanging_toolchain"] = workspace.toolchain.key
             mounts.append(Mount(sccache_program(), _SCCACHE_PATH))
             mounts.append(Mount(directory, workspace.inner(directory)))
         else:
@@ -143,10 +146,11 @@ def _write_launcher_files(workspace: Workspace) -> dict[str, str]:
     # sccache would take the value of -wrapper for a second source file, so it goes by a specs file.
     specs = gcc_wrapper.with_suffix(".specs")
     specs.write_text(f"*self_spec:\n+ -wrapper {workspace.inner(gcc_wrapper)}\n", "utf-8")
+    home = workspace.toolchain.home
     return {
         "sccache": _SCCACHE_PATH if workspace.fixed_paths else str(sccache_program()),
         "compilers": compilers_digest(workspace.toolchain),
-        "toolchain": os.path.realpath(workspace.toolchain.home),
+        "toolchain": str(home if workspace.fixed_paths else home.resolve()),
         "build_tree": workspace.inner(workspace.build_tree),
         "date_header": workspace.inner(_write_date_header(directory)),
         "gcc_specs": workspace.inner(specs),

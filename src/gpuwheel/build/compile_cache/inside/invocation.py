@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 # Raise it when entries change their form, or when a key turns out to have left something out.
-_KEY_VERSION = 1
+_KEY_VERSION = 2
 # The variables that hold more of nvcc's flags.
 NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 # Compilers take flags, directories or their language from these.

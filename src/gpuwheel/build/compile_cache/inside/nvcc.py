@@ -15,7 +15,6 @@ import tempfile
 import time
 
 from gpuwheel.build.compile_cache.inside.invocation import NVCC_VARIABLES, Invocation
-from gpuwheel.build.compilers.inside.commands import DEVICE_DEBUG_FLAG
 
 _HOST_DEBUG_FLAG = re.compile(r"""(?<![\w-])(-g(gdb|dwarf)?-?[1-5]?|--debug)(?![^\s,"'])""")
 _OTHER_HOST_COMPILER = re.compile(r"(clang|nvc\+\+)[\w+.-]*(\s|$)")
@@ -25,9 +24,6 @@ _MODES_THAT_SCCACHE_KNOWS = re.compile(r"-(c|dc|dw)|--(compile|device-[cw])|--?(
 
 def goes_through_sccache(invocation: Invocation) -> bool:
     """Say whether this is a compile of the project's, of a kind that sccache runs as nvcc would."""
-    # Workaround for sccache 0.16: it makes a source's path absolute, which line numbers would show.
-    if not os.path.isabs(invocation.source) and any(map(DEVICE_DEBUG_FLAG.match, invocation.words)):
-        return False
     has_known_mode = any(map(_MODES_THAT_SCCACHE_KNOWS.fullmatch, invocation.command.options))
     return invocation.is_nvcc and has_known_mode and not invocation.is_trial
 

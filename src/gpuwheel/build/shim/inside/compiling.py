@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 
 from gpuwheel.build.compilers.inside.commands import CompilerCommand
 from gpuwheel.build.compilers.inside.running import run_compiler
+from gpuwheel.build.shim.inside.records import append_line
 from gpuwheel.build.shim.inside.unit_ids import unit_id_flags
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
@@ -61,9 +61,3 @@ def compile_name(command: CompilerCommand) -> str:
     if output.startswith(os.environ.get("TMPDIR", "/tmp") + os.sep):
         return source
     return f"{source} -> {output}"
-
-
-def append_line(path: str, record: dict[str, Any]) -> None:
-    """Append one line of JSON in one write, which keeps the lines of parallel calls apart."""
-    with open(path, "ab", buffering=0) as file:
-        file.write(json.dumps(record).encode() + b"\n")

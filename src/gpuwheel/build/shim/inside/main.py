@@ -1,6 +1,8 @@
 """Record one call of a compiler, mend its targets and link options, and run it.
 
 Usage: main(COMPILER, ARGUMENT...), with the settings in shim.json beside this file.
+
+Functions import what only they need, since every call of a compiler waits for the imports here.
 """
 
 from __future__ import annotations
@@ -13,11 +15,10 @@ import shlex
 import sys
 
 from gpuwheel.build.compilers.inside.commands import CompilerCommand
-from gpuwheel.build.shim.inside.compiling import append_line, compile_one
 from gpuwheel.build.shim.inside.package_headers import with_fixed_header_paths
+from gpuwheel.build.shim.inside.records import append_line
 from gpuwheel.build.shim.inside.seeds import with_fixed_seed
 from gpuwheel.build.shim.inside.shard_variable import NOTES_VARIABLE
-from gpuwheel.build.shim.inside.splitting import can_split, split_call
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
 if TYPE_CHECKING:
@@ -83,11 +84,13 @@ def carry_out(
         _run([compiler, *arguments])
     elif is_probe:
         if settings["cache"] and _is_same_in_every_cell(command):
+            from gpuwheel.build.shim.inside.compiling import compile_one
+
             # CMake links with the host compiler that nvcc prints, so that stays the trampoline.
             sys.exit(compile_one(settings, compiler, arguments))
     elif command.makes_one_file:
         sys.exit(_compile(settings, compiler, arguments))
-    elif can_split(command) and _run_in_steps(settings, compiler, command):
+    elif command.sources and _run_in_steps(settings, compiler, command):
         sys.exit(0)
     if _leaves_placeholder_for_link(settings, compiler, arguments):
         sys.exit(0)
@@ -96,6 +99,8 @@ def carry_out(
 
 def _compile(settings: dict[str, Any], compiler: str, arguments: list[str]) -> int:
     """Compile one source, or in a shard's first pass only note that it is to be compiled."""
+    from gpuwheel.build.shim.inside.compiling import compile_one
+
     arguments = _with_real_host_compiler(arguments)
     arguments = with_fixed_seed(compiler, arguments, settings.get("toolkit_version", ""))
     if NOTES_VARIABLE in os.environ:
@@ -128,11 +133,15 @@ def _is_same_in_every_cell(probe: CompilerCommand) -> bool:
 def _run_in_steps(settings: dict[str, Any], compiler: str, command: CompilerCommand) -> bool:
     """Compile a call's sources one by one, then link them, and say whether all of that succeeded.
 
-    After a failure the call is run as it was given, so that it never fails for having been split.
+    If not, the call is run as it was given, so that it never fails for having been split.
     """
-    import subprocess  # Other calls need not wait for these.
+    import subprocess
     import tempfile
 
+    from gpuwheel.build.shim.inside.splitting import can_split, split_call
+
+    if not can_split(command):
+        return False
     with tempfile.TemporaryDirectory(prefix="gpuwheel-objects-") as directory:
         steps = split_call(compiler, command, directory)
         for arguments in steps.compiles:
