@@ -38,7 +38,7 @@ def compile_one(settings: dict[str, Any], compiler: str, arguments: list[str]) -
     sys.stderr.buffer.write(finished.stderr)
     sys.stderr.buffer.flush()
     if finished.status == 0:
-        cost = {
+        cost: dict[str, object] = {
             "name": name,
             "source": os.path.abspath(command.sources[0]),
             "outcome": "reused" if is_reused else "compiled",
