@@ -292,10 +292,10 @@ def test_nvcc_with_threads_and_a_verbose_ptxas_is_cached(cached, capfd):
     write({"a.cu": "__global__ void fill(int *p) { *p = 1; }"})
     targets = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
     options = f"{targets} --threads 4 --ptxas-options=-v -lineinfo -Xcompiler -fPIC"
-    library = f"nvcc {options} -shared -Xlinker -s a.cu -o a.so"
-    assert cached(library) == "compiled"
+    line = f"nvcc {options} -c a.cu"
+    assert cached(line) == "compiled"
     assert "registers" in capfd.readouterr().err
-    assert cached(f"{library} -Ipython") == "direct"
+    assert cached(f"{line} -Ipython") == "direct"
     assert "registers" in capfd.readouterr().err
 
 
