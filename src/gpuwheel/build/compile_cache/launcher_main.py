@@ -35,11 +35,13 @@ from gpuwheel.build.compile_cache.inside.results import restore_result, save_res
 from gpuwheel.build.compilers.inside import slots
 from gpuwheel.build.compilers.inside.commands import (
     DEVICE_DEBUG_FLAG,
+    is_clang,
     without_dependency_flags,
     without_outputs,
 )
 from gpuwheel.build.compilers.inside.dependencies import write_dependencies
 from gpuwheel.build.compilers.inside.running import FinishedCompile, run_compiler
+from gpuwheel.build.compilers.inside.starting import python_command
 
 # With these, a compile runs other code, reads files that nothing lists, or depends on this CPU.
 OPAQUE_FLAG = re.compile(
@@ -151,18 +153,12 @@ def command_for(
         arguments += ["-include", invocation.settings["date_header"]]
     if nvcc.goes_through_sccache(invocation):
         arguments, env = nvcc.arguments_for_main(invocation, arguments, keyed.steps_key)
-        return command_for_main(nvcc.__name__, arguments), env
+        return python_command(nvcc.__name__, *arguments), env
     command = [invocation.compiler, *arguments]
     if keyed.target_keys and not writes_further_files(invocation) and not invocation.outputs[1:]:
         arguments = hip.arguments_for_main(invocation.settings["store"], keyed.target_keys, command)
-        return command_for_main(hip.__name__, arguments), None
+        return python_command(hip.__name__, *arguments), None
     return command, None
-
-
-def command_for_main(module: str, arguments: list[str]) -> list[str]:
-    """Return the command that runs a module's `main` as a process, which can then be measured."""
-    script = f"import sys; sys.path.insert(0, {sys.path[0]!r}); import {module}; {module}.main()"
-    return [sys.executable, "-I", "-S", "-c", script, *arguments]
 
 
 def writes_further_files(invocation: Invocation) -> bool:
@@ -281,7 +277,7 @@ def preprocess(invocation: Invocation) -> list[PreprocessedPass]:
     env = {**os.environ, "LC_ALL": "C"}
     if invocation.is_nvcc:
         return preprocess_as_nvcc_would(command, env)
-    if re.search("clang|hipcc", Path(invocation.compiler).name):
+    if is_clang(invocation.compiler):
         command.append("-Qunused-arguments")
     if hip.has_jobs_for_targets(invocation):
         return preprocess_as_clang_would(command, env)

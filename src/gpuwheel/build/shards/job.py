@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
+from gpuwheel.build.compilers.inside import starting
 from gpuwheel.build.context import CellBuild
 from gpuwheel.build.shard_numbers import Shard
-from gpuwheel.build.shim.inside.shards import driver, starting
+from gpuwheel.build.shim.inside.shards import driver
 from gpuwheel.build.workspace import Workspace
 from gpuwheel.core.process import Command
 from gpuwheel.wheelhouse.records import ArtifactKind

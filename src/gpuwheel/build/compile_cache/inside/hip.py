@@ -50,9 +50,8 @@ def arguments_for_main(store_path: str, keys: dict[str, str], command: list[str]
     return [store_path, json.dumps(keys), *command]
 
 
-def main() -> None:
-    """Do what the command would, with the arguments of this process as `arguments_for_main`'s."""
-    store_path, keys, *command = sys.argv[1:]
+def main(store_path: str, keys: str, *command: str) -> None:
+    """Do what the command would. The arguments are those of `arguments_for_main`."""
     with tempfile.TemporaryDirectory(prefix="gpuwheel-hip-") as directory:
         env = {**os.environ, "TMPDIR": directory}
         plan = subprocess.run([*command, "-###"], env=env, capture_output=True)  # noqa: TID251

@@ -52,9 +52,8 @@ def _has_gcc_write_debug_information(arguments: list[str]) -> bool:
     return _HOST_DEBUG_FLAG.search(flags) is not None
 
 
-def main() -> None:
-    """Start a server, run sccache with the arguments of this process, and stop the server."""
-    sccache, *arguments = sys.argv[1:]
+def main(sccache: str, *arguments: str) -> None:
+    """Start a server, run sccache with these arguments, and stop the server."""
     directory = tempfile.mkdtemp(prefix="gpuwheel-sccache-")
     # A socket's path may not exceed 107 bytes, so it is reached through an open directory.
     descriptor = os.open(directory, os.O_RDONLY)

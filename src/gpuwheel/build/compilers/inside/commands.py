@@ -176,6 +176,11 @@ class CompilerCommand:
         return bool(self.sources) and all(in_temporary)
 
 
+def is_clang(compiler: str) -> bool:
+    """Say whether a compiler is clang, or hipcc, which hands its options to clang."""
+    return re.search("clang|hipcc", os.path.basename(compiler)) is not None
+
+
 def takes_next_word(word: str) -> bool:
     return _TAKES_NEXT_WORD.fullmatch(word) is not None
 

@@ -7,6 +7,8 @@ import json
 import os
 import re
 
+from gpuwheel.build.compilers.inside.records import append_line
+
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
 if TYPE_CHECKING:
     from typing import Any
@@ -67,10 +69,10 @@ def expected_memory(pool: dict[str, Any], name: str) -> int:
 
 
 def record_attempt(pool: dict[str, Any], name: str, peak_bytes: int, *, was_killed: bool) -> None:
-    """Append one line in one write, which keeps the lines of parallel compiles apart."""
-    line = json.dumps({"name": name, "peak_bytes": peak_bytes, "was_killed": was_killed})
-    with contextlib.suppress(OSError), open(pool["attempts"], "ab", buffering=0) as file:
-        file.write(f"{line}\n".encode())
+    """Note one run of a compiler, for the compiles that follow it and for the next build."""
+    attempt: dict[str, object] = {"name": name, "peak_bytes": peak_bytes, "was_killed": was_killed}
+    with contextlib.suppress(OSError):
+        append_line(pool["attempts"], attempt)
 
 
 def _recent_needs(path: str) -> list[int]:

@@ -6,8 +6,8 @@ import os
 import sys
 
 from gpuwheel.build.compilers.inside.commands import CompilerCommand
+from gpuwheel.build.compilers.inside.records import append_line
 from gpuwheel.build.compilers.inside.running import run_compiler
-from gpuwheel.build.shim.inside.records import append_line
 from gpuwheel.build.shim.inside.unit_ids import unit_id_flags
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.

@@ -15,8 +15,8 @@ import shlex
 import sys
 
 from gpuwheel.build.compilers.inside.commands import CompilerCommand
+from gpuwheel.build.compilers.inside.records import append_line
 from gpuwheel.build.shim.inside.package_headers import with_fixed_header_paths
-from gpuwheel.build.shim.inside.records import append_line
 from gpuwheel.build.shim.inside.seeds import with_fixed_seed
 from gpuwheel.build.shim.inside.shard_variable import NOTES_VARIABLE
 

@@ -11,6 +11,7 @@ import re
 from gpuwheel.build.compilers.inside.commands import (
     DEVICE_DEBUG_FLAG,
     CompilerCommand,
+    is_clang,
     takes_next_word,
     without_outputs,
 )
@@ -65,7 +66,7 @@ def split_call(compiler: str, command: CompilerCommand, directory: str) -> Split
         return SplitCall([[*flags, source] for source in command.sources], None)
 
     # clang warns of flags that are for the other step, and -Werror would make that an error.
-    quiet = ["-Qunused-arguments"] if re.search("clang|hipcc", os.path.basename(compiler)) else []
+    quiet = ["-Qunused-arguments"] if is_clang(compiler) else []
     flags = [*quiet, *_compile_flags(command)]
     objects = {}
     for index, source in enumerate(command.sources):

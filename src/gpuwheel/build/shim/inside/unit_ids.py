@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import re
 
-from gpuwheel.build.compilers.inside.commands import CompilerCommand
+from gpuwheel.build.compilers.inside.commands import CompilerCommand, is_clang
 
 _TARGET_FLAG = re.compile(r"--(offload-arch|amdgpu-target)=")
 _OWN_ID_FLAG = re.compile(r"-cuid=|-fuse-cuid=")
@@ -20,7 +20,7 @@ _PYTHON_TAG = re.compile(r"-cpython-3\d+t?")
 
 def unit_id_flags(compiler: str, command: CompilerCommand, name: str) -> list[str]:
     """Return the flag that sets the id, if the compile needs one. `name` is `compile_name`'s."""
-    if not re.search("clang|hipcc", os.path.basename(compiler)):
+    if not is_clang(compiler):
         return []
     if not any(map(_TARGET_FLAG.match, command.options)):
         return []

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 
 from gpuwheel.build.compilers.inside.commands import CompilerCommand
 from gpuwheel.build.compilers.inside.dependencies import write_dependencies
+from gpuwheel.build.compilers.inside.starting import python_command
 from gpuwheel.build.shim.inside.compiling import compile_name
 from gpuwheel.build.shim.inside.shard_variable import NOTES_VARIABLE
 from gpuwheel.build.shim.inside.shards import includes, placeholders
 from gpuwheel.build.shim.inside.shards.notes import NINJA_VARIABLE, Note, Notebook
 from gpuwheel.build.shim.inside.shards.partition import guess_seconds
-from gpuwheel.build.shim.inside.shards.starting import python_command
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every call.
 if TYPE_CHECKING:

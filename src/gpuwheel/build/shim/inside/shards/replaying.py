@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from gpuwheel.build.compilers.inside.starting import python_command
 from gpuwheel.build.shim.inside.shards.notes import Note, Notebook, present_digest
-from gpuwheel.build.shim.inside.shards.starting import python_command
 
 
 class FinishedCall(NamedTuple):

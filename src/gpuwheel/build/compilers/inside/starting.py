@@ -1,4 +1,4 @@
-"""Start one of this package's modules in a process of its own.
+"""Start one of the shim's modules in a process of its own.
 
 Usage: python starting.py MODULE ARGUMENT..., which calls that module's `main`.
 """
